@@ -1,0 +1,1 @@
+"""The FUM model, its training loop and its ranking maths. Needs no Spark, Delta or MLflow."""

@@ -1,0 +1,79 @@
+"""Attention pooling (the paper's `Att`) and multi-head self-attention, over packed rows."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fum_model.config import ModelConfig
+from fum_model.hardware import Projection, product
+from fum_model.packing import Segments
+
+
+class AttentionPool(nn.Module):
+    """softmax(w . tanh(W x + b)) within each segment, then the weighted sum.
+
+    tanh(z) = 2 sigmoid(2z) - 1 and a softmax ignores the constant, so the layer computes a
+    sigmoid, which CPUs do several times faster, and carries the factor 2 in its weights.
+    """
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.hidden = nn.Linear(config.width, config.pool_width)
+        self.logit = nn.Linear(config.pool_width, 1, bias=False)
+
+    def doubled(self) -> tuple[Tensor, Tensor]:
+        return 2 * self.hidden.weight, 2 * self.hidden.bias
+
+    def weights_from(self, doubled_hidden: Tensor, segments: Segments) -> Tensor:
+        """Pooling weights [rows], from 2 (W x + b), which is overwritten."""
+        logits = product(doubled_hidden.sigmoid_(), 2 * self.logit.weight)
+        return segments.softmax(logits)[0][:, 0]
+
+    def weights(self, x: Tensor, segments: Segments) -> Tensor:
+        weight, bias = self.doubled()
+        return self.weights_from(product(x, weight) + bias, segments)
+
+    def forward(self, x: Tensor, segments: Segments) -> Tensor:
+        return segments.sum(x, self.weights(x, segments))
+
+
+class SelfAttentionPool(nn.Module):
+    """Self-attention within each sequence, then `Att`. Inputs are projected once, as a table."""
+
+    def __init__(self, inputs: int, config: ModelConfig) -> None:
+        super().__init__()
+        self.heads = config.heads
+        self.qkv = Projection(inputs, 3 * config.width)
+        self.pool = AttentionPool(config)
+
+    def project(self, inputs: Tensor) -> Tensor:
+        return self.qkv(inputs)
+
+    def mix(self, qkv: Tensor) -> Tensor:
+        """[sequences, length, 3 * width] -> [sequences * length, width]"""
+        q, k, v = (part.transpose(1, 2) for part in qkv.unflatten(2, (3, self.heads, -1)).unbind(2))
+        mixed = F.scaled_dot_product_attention(q, k, v)
+        return mixed.transpose(1, 2).flatten(2).flatten(0, 1).to(qkv.dtype)
+
+    def forward(self, table: Tensor, rows: Tensor, sequences: Segments) -> Tensor:
+        """Sequences of one length are attended together, so nothing is padded or masked."""
+        if not len(rows):
+            return table.new_zeros(len(sequences), table.shape[1] // 3)
+        order = sequences.lengths.argsort(stable=True)
+        ordered, taken = sequences.take(order)
+        lengths, counts = ordered.lengths.unique_consecutive(return_counts=True)
+        groups = table.index_select(0, rows[taken]).split((lengths * counts).tolist())
+        mixed = [
+            self.mix(group.unflatten(0, (-1, length)))
+            for group, length in zip(groups, lengths.tolist(), strict=True)
+            if length
+        ]
+        return self.pool(torch.cat(mixed), ordered).index_select(0, order.argsort())
+
+    def parts(self, qkv: Tensor) -> Tensor:
+        """One sequence's output, split by the input whose value it came from: [length, width]."""
+        length, width = len(qkv), qkv.shape[1] // 3
+        weights = self.pool.weights(self.mix(qkv[None]), Segments(torch.tensor([length])))
+        alone = qkv.repeat(length, 1, 1)
+        alone[..., 2 * width :] *= torch.eye(length)[..., None]
+        return weights @ self.mix(alone).view(length, length, width)

@@ -1,0 +1,115 @@
+"""The Fastformer layer of the fine user model, factored. docs/model.md derives each step.
+
+Per head:  q = pool(q_i);  k = pool(q * k_i);  g_i = W_o (k * v_i) + q_i.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fum_model.config import ModelConfig, Shape
+from fum_model.fine import Documents, FineModel, Lexicon
+from fum_model.hardware import product
+from fum_model.packing import Segments, add_rows
+from fum_model.words import Text
+
+TILE = 32
+
+
+@dataclass
+class FoldedLexicon(Lexicon):
+    """Adds W_o and q_i, folded into the first layer of the pooling that follows."""
+
+    out: Tensor  # [width, width]: W_o of all heads
+    out_hidden: Tensor  # [pool width, width]
+    q_hidden: Tensor  # [rows, pool width]
+
+
+class Tiles(NamedTuple):
+    """Each user's distinct lexicon rows, in tiles of `TILE` that belong to one user each."""
+
+    rows: Tensor  # [tiles * TILE]; spare places hold row 0 and no token points to them
+    places: Tensor  # [tokens, 2]: each token's word and slot within `rows`
+    users: Segments  # tiles by user
+
+    @classmethod
+    def of(cls, documents: Documents, table_rows: int) -> "Tiles":
+        tagged = documents.pairs + documents.by_user.owner[:, None] * table_rows
+        used, inverse = tagged.unique(return_inverse=True)
+        distinct = Segments(torch.bincount(used // table_rows, minlength=len(documents.users)))
+        users = Segments((distinct.lengths + TILE - 1) // TILE)
+        place = distinct.spread(users.starts * TILE) + distinct.position
+        rows = used.new_zeros(len(users.owner) * TILE).index_put_((place,), used % table_rows)
+        return cls(rows, place.take(inverse), users)
+
+    def gather(self, table: Tensor) -> Tensor:
+        return table.index_select(0, self.rows).unflatten(0, (-1, TILE))
+
+
+class Fastformer(FineModel):
+    def __init__(self, config: ModelConfig, shape: Shape) -> None:
+        super().__init__(config, shape)
+        heads, head = self.by_head = config.heads, config.head_width
+        self.scale = head**-0.5
+        self.query_logit = nn.Parameter(torch.randn(heads, head) * self.scale)
+        self.key_logit = nn.Parameter(torch.randn(heads, head) * self.scale)
+        self.out = nn.Parameter(torch.randn(heads, head, head) * self.scale)
+
+    def lexicon(self, text: Text) -> FoldedLexicon:
+        lexicon = super().lexicon(text)
+        weight, bias = self.token_pool.doubled()
+        out = torch.block_diag(*self.out)
+        q_hidden = product(lexicon.q, weight) + bias / 2  # a token adds two rows
+        return FoldedLexicon(
+            **vars(lexicon), out=out.T, out_hidden=product(weight, out), q_hidden=q_hidden
+        )
+
+    def digest(self, lexicon: Lexicon) -> Tensor:
+        """An article's share of any global query: its log-sum-exp and mean query, per head."""
+        row_logits = (lexicon.q.unflatten(1, self.by_head) * self.query_logit).sum(2) * self.scale
+        weights, log_mass = lexicon.articles.softmax(add_rows(row_logits, lexicon.pairs))
+        mean = lexicon.articles.sum_heads(add_rows(lexicon.q, lexicon.pairs), weights)
+        return torch.cat([log_mass, mean], 1)
+
+    def read(self, lexicon: Lexicon, digests: Tensor, documents: Documents, split: bool) -> Tensor:
+        assert isinstance(lexicon, FoldedLexicon)
+        tiles = Tiles.of(documents, len(lexicon.q))
+        query = self._global_query(digests, documents)
+        key = self._global_key(lexicon, query, documents, tiles)
+
+        scaled = tiles.gather(lexicon.v) * tiles.users.spread(key)[:, None]
+        hidden = product(scaled.flatten(0, 1), lexicon.out_hidden)
+        hidden = add_rows(hidden + lexicon.q_hidden.index_select(0, tiles.rows), tiles.places)
+        alpha = self.token_pool.weights_from(hidden, documents.by_click).repeat_interleave(2)
+
+        # g_i is linear in v_i and q_i, so those are pooled first and W_o is applied once.
+        starts = documents.by_click.rows if split else documents.by_click.starts
+        owners = documents.by_user if split else documents.users
+        v, q = (
+            F.embedding_bag(
+                documents.pairs.flatten(), table, 2 * starts, mode="sum", per_sample_weights=alpha
+            )
+            for table in (lexicon.v, lexicon.q)
+        )
+        return product(v * owners.spread(key), lexicon.out) + q
+
+    def _global_query(self, digests: Tensor, documents: Documents) -> Tensor:
+        clicked = digests.index_select(0, documents.clicks)
+        log_mass, mean = clicked.split([self.config.heads, self.config.width], 1)
+        return documents.users.sum_heads(mean, documents.users.softmax(log_mass)[0])
+
+    def _global_key(
+        self, lexicon: Lexicon, query: Tensor, documents: Documents, tiles: Tiles
+    ) -> Tensor:
+        keys = tiles.gather(lexicon.k).unflatten(2, self.by_head)  # [tiles, TILE, heads, head]
+        probe = query.unflatten(1, self.by_head) * self.key_logit * self.scale
+        row_logits = (keys * tiles.users.spread(probe)[:, None]).sum(3).flatten(0, 1)
+        weights = documents.by_user.softmax(add_rows(row_logits, tiles.places))[0]
+        row_weights = torch.zeros_like(row_logits)
+        for places in tiles.places.T:
+            row_weights = row_weights.scatter_add(0, places[:, None].expand_as(weights), weights)
+        pooled = (keys * row_weights.view(*keys.shape[:3], 1)).sum(1).flatten(1)
+        return tiles.users.sum(pooled) * query

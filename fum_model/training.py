@@ -1,0 +1,182 @@
+"""The training loop, for one process or for each rank of a process group."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass, field
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from fum_model.batches import Examples, batches
+from fum_model.catalogue import Catalogue
+from fum_model.config import FitConfig
+from fum_model.hardware import precision
+from fum_model.model import Recommender
+from fum_model.objective import Objective
+
+log = logging.getLogger("fum")
+State = dict[str, Any]
+
+
+@dataclass
+class Course:
+    """What a model is trained on."""
+
+    catalogue: Catalogue
+    read: Callable[[int], Iterable[Examples]]  # this rank's share of the examples, given a seed
+    examples: int  # over all ranks
+    max_age: int  # of a candidate, in microseconds
+
+
+@dataclass
+class Progress:
+    epoch: int = 0
+    epoch_steps: int = 0
+    epoch_clicks: int = 0
+    clicks: int = 0
+    losses: list[float] = field(default_factory=list)  # one for each step
+
+
+def calibrate(model: Recommender, catalogue: Catalogue, sample: Examples) -> None:
+    """Fit the centre of the sentence vectors and the scale of the statistics."""
+    if model.similarity:
+        model.similarity.calibrate(torch.as_tensor(catalogue.sentences))
+    if model.statistics:
+        shown = np.column_stack([sample["clicked"], sample["skipped"]])
+        features = catalogue.timeline.features(shown.clip(0), sample["as_of"][:, None])
+        model.statistics.calibrate(torch.as_tensor(features[shown >= 0]))
+
+
+def fit(
+    model: Recommender,
+    course: Course,
+    config: FitConfig,
+    resume: State | None = None,
+    checkpoint: Callable[[State], None] | None = None,
+) -> Progress:
+    """Train `model` in place. A resumed run ends with the weights of an unbroken one."""
+    device = model.words.weight.device
+    with model.words.only(torch.as_tensor(course.catalogue.tokens, device=device)):
+        trainer = _Trainer(model.train(), course, config, checkpoint)
+        if resume:
+            trainer.restore(resume)
+        progress = trainer.run()
+    model.eval()
+    return progress
+
+
+class _Trainer:
+    def __init__(
+        self,
+        model: Recommender,
+        course: Course,
+        config: FitConfig,
+        checkpoint: Callable[[State], None] | None,
+    ) -> None:
+        self.model, self.course, self.config, self.checkpoint = model, course, config, checkpoint
+        self.device = model.words.weight.device
+        self.rank, self.ranks = 0, 1
+        self.objective: nn.Module = Objective(model, course.catalogue, config)
+        if dist.is_initialized():
+            self.rank, self.ranks = dist.get_rank(), dist.get_world_size()
+            self.objective = nn.parallel.DistributedDataParallel(
+                self.objective, find_unused_parameters=True
+            )
+        groups: dict[bool, list[nn.Parameter]] = {False: [], True: []}
+        for name, parameter in model.named_parameters():
+            groups[name.startswith(("similarity.", "statistics.", "gain"))].append(parameter)
+        self.rates = config.learning_rate, config.head_learning_rate
+        self.optimizer = torch.optim.Adam([{"params": g} for g in groups.values()], fused=True)
+        self.progress = Progress()
+        self.reported = time.monotonic()
+
+    def restore(self, state: State) -> None:
+        self.model.load_state_dict(state["model"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.progress = Progress(**state["progress"])
+
+    def run(self) -> Progress:
+        config, progress = self.config, self.progress
+        while progress.epoch < config.epochs:
+            for batch, weight, clicks in self._epoch():
+                if len(progress.losses) == config.max_steps:
+                    return progress
+                self._step(batch, weight, clicks)
+                self._report()
+            if progress.epoch_clicks != self.course.examples:
+                raise RuntimeError(
+                    f"an epoch read {progress.epoch_clicks} of {self.course.examples} examples"
+                )
+            progress.epoch += 1
+            progress.epoch_steps = progress.epoch_clicks = 0
+        return progress
+
+    def _epoch(self) -> Iterator[tuple[Examples, float, int]]:
+        """Batches, each with its weight and the clicks of all ranks, until every rank runs out.
+
+        A rank that runs out early goes on with a batch of no weight, so that none waits for it.
+        """
+        course, config = self.course, self.config
+        rng = np.random.default_rng([config.seed, self.progress.epoch, self.rank])
+        chunks = course.read(config.seed * config.epochs + self.progress.epoch + 1)
+        own = batches(chunks, course.catalogue.timeline, course.max_age, config, rng)
+        own = islice(own, self.progress.epoch_steps, None)
+        while True:
+            batch = next(own, None)
+            clicks = int(self._total(len(batch["clicked"]) if batch else 0))
+            if not clicks:
+                return
+            yield batch or _IDLE, self.ranks / clicks if batch else 0.0, clicks
+
+    def _step(self, batch: Examples, weight: float, clicks: int) -> None:
+        config, progress = self.config, self.progress
+        torch.manual_seed(hash((config.seed, len(progress.losses), self.rank)) % 2**63)
+        left = 1 - progress.clicks / (config.epochs * self.course.examples) if config.decay else 1
+        for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
+            group["lr"] = rate * left
+        self.optimizer.zero_grad()
+        with precision(self.device):
+            loss = self.objective(batch).sum() * weight
+        loss.backward()
+        mean = self._total(loss.item()) / self.ranks
+        if not math.isfinite(mean):
+            raise FloatingPointError(
+                f"the loss is {mean} at step {len(progress.losses) + 1}; lower train.learning_rate"
+            )
+        self.optimizer.step()
+        progress.losses.append(mean)
+        progress.epoch_steps += 1
+        progress.epoch_clicks += clicks
+        progress.clicks += clicks
+
+    def _report(self) -> None:
+        progress = self.progress
+        if self.rank:
+            return
+        if self.checkpoint and len(progress.losses) % self.config.checkpoint_steps == 0:
+            state = {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
+            self.checkpoint(state | {"progress": asdict(progress)})
+        if time.monotonic() - self.reported > 10:
+            self.reported = time.monotonic()
+            total, loss = self.config.epochs * self.course.examples, np.mean(progress.losses[-50:])
+            log.info(f"  {progress.clicks:,} of {total:,} clicks, loss {loss:.3f}")
+
+    def _total(self, value: float) -> float:
+        total = torch.tensor(value, dtype=torch.float64, device=self.device)
+        if self.ranks > 1:
+            dist.all_reduce(total)
+        return total.item()
+
+
+_IDLE: Examples = {
+    "as_of": np.zeros(1, np.int64),
+    "history": np.zeros((1, 1), np.int64),
+    "clicked": np.zeros(1, np.int64),
+    "skipped": np.zeros((1, 1), np.int64),
+}
