@@ -10,7 +10,7 @@ from fum_model import storage
 from fum_model.catalogue import Catalogue
 from fum_model.ranker import Ranker, summarize
 from fum_model.text import TextModel, genre_texts
-from fum_model.timeline import NEVER, Activity, Timeline
+from fum_model.timeline import Timeline
 
 
 class TextRanker:
@@ -33,10 +33,8 @@ class TextRanker:
         read = list(latest.values())[: self.model.shape.history]
         candidates = sorted(candidates, key=lambda article: article["article_id"])
         texts = genre_texts([*read, *candidates])
-        tokens, none = self.text.tokens(texts), np.zeros(0, np.int64)
-        unknown = np.full(len(tokens), NEVER)
-        timeline = Timeline(Activity(none, none, np.zeros((0, 3))), unknown, unknown)
-        catalogue = Catalogue(tokens, self.text.sentences(texts), timeline)
+        tokens = self.text.tokens(texts)
+        catalogue = Catalogue(tokens, self.text.sentences(texts), Timeline.empty(len(tokens)))
         scores = Ranker(self.model, catalogue, summarize(self.model, tokens)).rerank(
             histories=np.array([[*range(len(read)), -1]]),
             as_of=np.zeros(1, np.int64),

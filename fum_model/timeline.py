@@ -42,6 +42,11 @@ class Timeline:
         by_bucket = [np.bincount(step[order], c, self.stride - 1) for c in activity.counts[order].T]
         self.site = _running_total(np.stack(by_bucket, 1))
 
+    @classmethod
+    def empty(cls, articles: int) -> "Timeline":
+        none, unknown = np.zeros(0, np.int64), np.full(articles, NEVER)
+        return cls(Activity(none, none, np.zeros((0, 3))), unknown, unknown)
+
     def _steps(self, time: Ints | int) -> Ints:
         return np.searchsorted(self.buckets, time, side="right")
 

@@ -1,0 +1,1 @@
+"""The Spark stages, and their edges: sources, Delta tables, Petastorm and MLflow."""

@@ -1,0 +1,72 @@
+"""Between Arrow columns and NumPy arrays."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import DTypeLike, NDArray
+
+from fum_model.timeline import Ints
+
+
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def to_micros(times: pa.Array) -> Ints:
+    return times.cast(pa.int64()).to_numpy()
+
+
+def to_times(values: Ints) -> pa.Array:
+    return pa.array(values, pa.timestamp("us", "UTC"))
+
+
+def lengths_of(lists: pa.Array) -> Ints:
+    return pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
+
+
+def owners(lengths: Ints) -> Ints:
+    return np.repeat(np.arange(len(lengths)), lengths)
+
+
+def rows_of(ids: pa.Array, known: pa.Array) -> Ints:
+    """Where each id stands in `known`; -1 if nowhere."""
+    return pc.index_in(ids, known).fill_null(-1).to_numpy().astype(np.int64)
+
+
+def pairs_of(lists: pa.Array, known: pa.Array) -> Ints:
+    """[2, n]: for each known id in the lists, its list's number and its row in `known`."""
+    pairs = np.stack([owners(lengths_of(lists)), rows_of(lists.flatten(), known)])
+    return pairs[:, pairs[1] >= 0]
+
+
+def padded(pairs: Ints, count: int, width: int) -> Ints:
+    """[count, width]: the first items of each list in `pairs`, filled up with -1."""
+    owner, item = pairs
+    place = np.arange(len(owner)) - np.searchsorted(owner, np.arange(count))[owner]
+    result, fits = np.full((count, width), -1), place < width
+    result[owner[fits], place[fits]] = item[fits]
+    return result
+
+
+def to_lists(values: pa.Array | NDArray[Any], lengths: Ints) -> pa.Array:
+    return pa.ListArray.from_arrays(np.append(0, lengths.cumsum()).astype(np.int32), values)
+
+
+def matrix_to_lists(matrix: NDArray[Any]) -> pa.Array:
+    return to_lists(matrix.ravel(), np.full(len(matrix), matrix.shape[1]))
+
+
+def to_bytes(matrix: NDArray[Any]) -> pa.Array:
+    """Each row as one binary value, which Spark moves far faster than a list of floats."""
+    return pa.array([row.tobytes() for row in matrix], pa.binary())
+
+
+def from_bytes(values: pa.Array | pa.ChunkedArray, dtype: DTypeLike) -> NDArray[Any]:
+    chunks = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
+    data = bytearray()
+    for chunk in chunks:
+        data += b"".join(chunk.to_numpy(zero_copy_only=False))
+    flat = np.frombuffer(data, dtype)
+    return flat.reshape(len(values), len(flat) // max(1, len(values)))

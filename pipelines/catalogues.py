@@ -1,0 +1,118 @@
+"""The articles that one job needs: written once by Spark, then held whole by each worker."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from fum_model.catalogue import Catalogue
+from fum_model.timeline import NEVER, Activity, Ints, Timeline
+from pipelines import arrays
+from pipelines.encoding import summaries_of, tokens_of
+from pipelines.files import Location
+from pipelines.inputs import Inputs
+from pipelines.models import load_model
+from pipelines.store import Store
+
+if TYPE_CHECKING:
+    from fum_model.ranker import Ranker
+
+
+def write_activity(store: Store, activity: DataFrame, folder: Location) -> DataFrame:
+    """Returns the `article_id` of what was active."""
+    activity.write.parquet((folder / "activity").for_spark)
+    written = store.spark.read.schema(activity.schema).parquet((folder / "activity").spark_pattern)
+    return written.select("article_id")
+
+
+def needed_articles(store: Store, inputs: Inputs, read: DataFrame, others: DataFrame) -> DataFrame:
+    """The known articles among those that histories hold (`is_read`) and the `others`."""
+    ids = read.withColumn("is_read", F.lit(True)).union(others.withColumn("is_read", F.lit(False)))
+    ids = ids.groupBy("article_id").agg(F.max("is_read").alias("is_read"))
+    return store.stage(inputs.articles.join(ids, "article_id", "inner"))
+
+
+def write_articles(
+    store: Store, articles: DataFrame, folder: Location, text: Location, model: Location | None
+) -> None:
+    """`articles` with their tokens and, given a model, their summaries."""
+    times = {
+        name: F.coalesce(F.unix_micros(name), F.lit(int(NEVER)))
+        for name in ("published_at", "withdrawn_at")
+    }
+    rows = articles.select("article_id", "text_key", "is_read", "category", *times)
+    rows = rows.withColumns(times).fillna("", "category")
+    rows = rows.join(tokens_of(store, articles, text), "text_key", "inner")
+    if model:
+        rows = rows.join(summaries_of(store, rows, model), "text_key", "inner")
+    rows.write.parquet((folder / "articles").for_spark)
+
+
+@dataclass
+class Articles:
+    """What `write_articles` and `write_activity` wrote, in `article_id` order."""
+
+    table: pa.Table
+    activity: pa.Table
+
+    def __post_init__(self) -> None:
+        self.table = self.table.sort_by("article_id")
+        self.ids = arrays.whole(self.table["article_id"])
+
+    def rows(self, ids: pa.Array) -> Ints:
+        return arrays.rows_of(arrays.whole(ids), self.ids)
+
+    def pairs(self, lists: pa.Array) -> Ints:
+        return arrays.pairs_of(lists, self.ids)
+
+    def histories(self, lists: pa.Array, length: int) -> Ints:
+        return arrays.padded(self.pairs(lists), len(lists), length)
+
+    @cached_property
+    def categories(self) -> Ints:
+        """A number for each category. An article without one is in a category of its own."""
+        names = arrays.whole(self.table["category"])
+        numbers = arrays.rows_of(names, pc.unique(names))
+        return np.where(pc.equal(names, ""), -1 - np.arange(len(names)), numbers)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        rows = self.rows(self.activity["article_id"])
+        counts = np.stack([self.activity[n].to_numpy() for n in ("views", "clicks", "chance")], 1)
+        known = rows >= 0
+        activity = Activity(rows[known], self.activity["bucket"].to_numpy()[known], counts[known])
+        return Timeline(
+            activity, *(self.table[n].to_numpy() for n in ("published_at", "withdrawn_at"))
+        )
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        flat = np.array(arrays.whole(self.table["tokens"]).flatten())
+        tokens = flat.reshape(len(self.ids), len(flat) // max(1, len(self.ids)))
+        return Catalogue(
+            tokens, arrays.from_bytes(self.table["sentence"], np.float16), self.timeline
+        )
+
+    def ranker(self, model: Location) -> "Ranker":
+        from fum_model.ranker import Ranker
+
+        summaries = arrays.from_bytes(self.table["summary"], np.float32)
+        self.table = self.table.drop_columns("summary")
+        read = np.flatnonzero(self.table["is_read"].to_numpy())
+        return Ranker(load_model(model), self.catalogue, summaries, read)
+
+
+@lru_cache(maxsize=1)
+def load_articles(folder: Location) -> Articles:
+    return Articles((folder / "articles").read_parquet(), (folder / "activity").read_parquet())
+
+
+@lru_cache(maxsize=1)
+def load_ranker(folder: Location, model: Location) -> tuple[Articles, "Ranker"]:
+    articles = Articles((folder / "articles").read_parquet(), (folder / "activity").read_parquet())
+    return articles, articles.ranker(model)

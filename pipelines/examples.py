@@ -1,0 +1,79 @@
+"""Training examples: one row for each click, with articles as rows of the catalogue."""
+
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from fum_model.batches import SKIPPED
+from fum_model.timeline import Ints, Timeline
+from pipelines import arrays
+from pipelines.catalogues import load_articles
+from pipelines.encoding import Batches
+from pipelines.files import Location
+from pipelines.settings import Settings
+from pipelines.store import tasks_for
+from pipelines.times import micros
+
+SCHEMA = "reader long, as_of long, history array<int>, clicked int, skipped array<int>"
+CLICKS_PER_FILE = 50_000
+
+
+def examples_of(
+    impressions: DataFrame, clicks: int, folder: Location, settings: Settings
+) -> DataFrame:
+    """`impressions` come with histories. Each partition holds a random set of whole users."""
+    return (
+        impressions.withColumn("reader", F.xxhash64("user_id"))
+        .repartition(2 * tasks_for(clicks, 2 * CLICKS_PER_FILE), "reader")
+        .sortWithinPartitions("reader", "shown_at", "impression_id")
+        .select("reader", "as_of", "history", "shown", "clicked")
+        .mapInArrow(partial(_examples, folder, settings), SCHEMA)
+    )
+
+
+def _examples(folder: Location, settings: Settings, batches: Batches) -> Batches:
+    articles = load_articles(folder)
+    size = len(articles.ids)
+    for batch in batches:
+        readers, as_of = batch["reader"].to_numpy(), arrays.to_micros(batch["as_of"])
+        rng = np.random.default_rng(abs(int(readers[0])))
+        shown, clicked = articles.pairs(batch["shown"]), articles.pairs(batch["clicked"])
+        passed = shown[
+            :, ~np.isin(shown[0] * size + shown[1], clicked[0] * size + clicked[1], kind="sort")
+        ]
+        passed = passed[:, np.argsort(passed[0] + rng.random(passed.shape[1]))]
+        row, article = clicked
+        skipped = arrays.padded(passed, len(batch), SKIPPED)[row]
+        _draw_missing(skipped, article, as_of[row], articles.timeline, settings, rng)
+        history = articles.histories(batch["history"], settings.history.length)[row]
+        yield pa.record_batch(
+            {
+                "reader": readers[row],
+                "as_of": as_of[row],
+                "history": arrays.matrix_to_lists(history.astype(np.int32)),
+                "clicked": article.astype(np.int32),
+                "skipped": arrays.matrix_to_lists(skipped.astype(np.int32)),
+            }
+        )
+
+
+def _draw_missing(
+    skipped: Ints,
+    clicked: Ints,
+    as_of: Ints,
+    timeline: Timeline,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> None:
+    """A click with nothing skipped beside it gets negatives from the articles live at the time."""
+    lacking = skipped[:, 0] < 0
+    for cutoff in np.unique(as_of[lacking]).tolist():
+        rows = lacking & (as_of == cutoff)
+        end = cutoff + micros(settings.refresh)
+        live = np.flatnonzero(timeline.candidates(end, micros(settings.candidates.max_age)))
+        if len(live):
+            draws = rng.choice(live, (rows.sum(), SKIPPED))
+            skipped[rows] = np.where(draws == clicked[rows, None], -1, draws)

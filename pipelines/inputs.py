@@ -1,0 +1,78 @@
+"""The ingested tables as one job reads them: each at one version, whatever arrives meanwhile."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from fum_model.text import TEXT_FIELDS
+from pipelines.errors import FumError
+from pipelines.tables import Tables
+from pipelines.times import EPOCH
+
+
+@dataclass
+class Inputs:
+    articles: DataFrame
+    impressions: DataFrame
+    clicks: DataFrame
+    candidates: DataFrame | None
+    versions: dict[str, int]
+
+    @classmethod
+    def read(cls, tables: Tables) -> "Inputs":
+        names = ("articles", "entities", "impressions", "clicks", "candidates")
+        versions = {name: v for name in names if (v := tables.version(name)) >= 0}
+        for name in ("articles", "impressions"):
+            if name not in versions:
+                raise FumError(f"the workspace has no {name} yet; run `fum ingest`")
+        frames = {name: tables.read(name, version) for name, version in versions.items()}
+        articles = readable_articles(frames["articles"], frames.get("entities"))
+        clicks = frames["clicks"] if "clicks" in frames else tables.read("clicks", -1)
+        return cls(articles, frames["impressions"], clicks, frames.get("candidates"), versions)
+
+    def shown_between(self, start: datetime, end: datetime) -> DataFrame:
+        return self.impressions.where(between("shown_at", start, end))
+
+
+def between(column: str, start: datetime, end: datetime) -> Column:
+    return (F.col(column) >= start) & (F.col(column) < end)
+
+
+def readable_articles(articles: DataFrame, entities: DataFrame | None) -> DataFrame:
+    """Articles with the text that the model reads, and a hash of it."""
+    if entities is None:
+        described = articles.withColumn("entities", F.col("entities.label"))
+    else:
+        mentions = articles.select("article_id", F.posexplode("entities").alias("place", "entity"))
+        text = F.coalesce("description", "entity.label").alias("text")
+        texts = (
+            mentions.join(entities, F.col("entity.id") == F.col("entity_id"), "left")
+            .groupBy("article_id")
+            .agg(F.sort_array(F.collect_list(F.struct("place", text)))["text"].alias("entities"))
+        )
+        described = articles.drop("entities").join(texts, "article_id", "left")
+    withdrawn_at = F.when(F.col("withdrawn"), F.coalesce("withdrawn_at", F.lit(EPOCH))).when(
+        F.col("withdrawn").isNull(), F.col("withdrawn_at")
+    )
+    fields = [F.concat_ws(" ", name) for name in TEXT_FIELDS]
+    return described.select(
+        "article_id",
+        *TEXT_FIELDS,
+        F.conv(F.substring(F.sha2(F.concat_ws("\x1f", *fields), 256), 1, 15), 16, 10)
+        .cast("long")
+        .alias("text_key"),
+        "published_at",
+        withdrawn_at.alias("withdrawn_at"),
+    )
+
+
+def text_key(article: Mapping[str, Any]) -> int:
+    """The `text_key` of `readable_articles`, for readers that run without Spark."""
+    values = [article[name] or "" for name in TEXT_FIELDS]
+    fields = [v if isinstance(v, str) else " ".join(x for x in v if x is not None) for v in values]
+    return int(hashlib.sha256("\x1f".join(fields).encode()).hexdigest()[:15], 16)

@@ -1,0 +1,174 @@
+"""Reading and writing the Delta tables, by path or by catalog name."""
+
+import json
+import random
+import re
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any, TypeVar
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from pipelines.schemas import LATEST_LISTS, TABLES
+from pipelines.workspace import Workspace
+
+T = TypeVar("T")
+ATTEMPTS = 8
+CONFLICT = re.compile(r"Concurrent\w+Exception|DELTA_CONCURRENT|(Protocol|Metadata)Changed")
+
+
+def text_literal(text: str) -> str:
+    """`text` as Spark SQL, for the few places that take no parameters."""
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'").replace("$", "\\u0024") + "'"
+
+
+class Tables:
+    """A table comes into being when it is first written. Until then it reads as empty."""
+
+    def __init__(self, spark: SparkSession, workspace: Workspace) -> None:
+        self.spark, self.workspace = spark, workspace
+
+    def sql_name(self, name: str) -> str:
+        if self.workspace.catalog:
+            return ".".join(f"`{part}`" for part in (*self.workspace.catalog.split("."), name))
+        return "delta.`" + (self.workspace.tables / name).for_spark.replace("`", "``") + "`"
+
+    def exists(self, name: str) -> bool:
+        if self.workspace.catalog:
+            return self.spark.catalog.tableExists(self.sql_name(name))
+        return is_delta_table(self.workspace, name)
+
+    def version(self, name: str) -> int:
+        """The latest version, or -1 if there is no such table yet."""
+        if not self.exists(name):
+            return -1
+        history = self.spark.sql(f"DESCRIBE HISTORY {self.sql_name(name)} LIMIT 1")
+        return history.select("version").collect()[0][0]
+
+    def read(self, name: str, version: int | None = None) -> DataFrame:
+        if version == -1 or not self.exists(name):
+            return self.frame(name, [])
+        reader = self.spark.read.format("delta")
+        if version is not None:
+            reader = reader.option("versionAsOf", version)
+        if self.workspace.catalog:
+            return reader.table(self.sql_name(name))
+        return reader.load((self.workspace.tables / name).for_spark)
+
+    def frame(self, name: str, rows: list[dict[str, Any]]) -> DataFrame:
+        """A few rows in the table's schema. Missing columns are null."""
+        text = F.lit(json.dumps(rows, default=datetime.isoformat))
+        parsed = F.from_json(text, f"array<struct<{TABLES[name].ddl}>>", {"mode": "FAILFAST"})
+        return self.spark.range(1 if rows else 0, numPartitions=1).select(F.inline(parsed))
+
+    def append(self, name: str, rows: DataFrame) -> None:
+        self._save(name, rows, "append")
+
+    def replace(self, name: str, rows: DataFrame, where: str) -> None:
+        """In one commit, put `rows` in the place of those that match `where`."""
+        self._save(name, rows, "overwrite", replaceWhere=where)
+
+    def merge(self, name: str, rows: DataFrame, keys: Sequence[str], *actions: str) -> int:
+        """MERGE `rows` (`new`) into the table (`old`), by default inserting those that it lacks.
+
+        Returns how many rows changed.
+        """
+        view = f"fum_{uuid.uuid4().hex}"
+        rows.createTempView(view)
+        same = " AND ".join(f"old.{key} <=> new.{key}" for key in keys)
+        statement = f"MERGE INTO {self.sql_name(name)} old USING {view} new ON {same} "
+        statement += " ".join(actions or [INSERT])
+        try:
+            return self.change(name, lambda: self.spark.sql(statement).collect()[0][0])
+        finally:
+            self.spark.sql(f"DROP VIEW {view}")
+
+    def run(self, name: str, statement: str, **parameters: Any) -> list[Any]:
+        """Run a statement that changes the table, if there is one. `{}` stands for its name."""
+        if not self.exists(name):
+            return []
+        statement = statement.format(self.sql_name(name))
+        return self.change(name, lambda: self.spark.sql(statement, parameters or None).collect())
+
+    def change(self, name: str, write: Callable[[], T]) -> T:
+        """Create the table if need be and write, trying again when another writer wins."""
+        attempt = 1
+        while True:
+            try:
+                with self.workspace.lock(f"table-{name}"):
+                    self._create(name)
+                    return write()
+            except Exception as error:
+                if attempt == ATTEMPTS or not CONFLICT.search(f"{type(error)} {error}"):
+                    raise
+            time.sleep(random.uniform(0, attempt))
+            attempt += 1
+
+    def _save(self, name: str, rows: DataFrame, mode: str, **options: str) -> None:
+        writer = conform(rows, name).write.format("delta").mode(mode).options(**options)
+        if self.workspace.catalog:
+            self.change(name, lambda: writer.saveAsTable(self.sql_name(name)))
+        else:
+            self.change(name, lambda: writer.save((self.workspace.tables / name).for_spark))
+
+    def _create(self, name: str) -> None:
+        if self.exists(name):
+            return
+        schema = TABLES[name]
+        columns = ", ".join(
+            f"`{column}` {kind} COMMENT {text_literal(comment)}"
+            for column, (kind, comment) in schema.columns.items()
+        )
+        partitions = f"PARTITIONED BY ({', '.join(schema.partitions)})" * bool(schema.partitions)
+        namespace = self.sql_name(name).rpartition(".")[0]
+        if self.workspace.catalog and not self.spark.catalog.databaseExists(namespace):
+            self.spark.sql(f"CREATE SCHEMA IF NOT EXISTS {namespace}")
+        self.spark.sql(
+            f"CREATE TABLE IF NOT EXISTS {self.sql_name(name)} ({columns}) USING delta "
+            f"{partitions} COMMENT {text_literal(schema.comment)} "
+            # Some platforms turn these on, and then `deltalake` cannot read the table.
+            "TBLPROPERTIES ('delta.enableDeletionVectors' = 'false')"
+        )
+
+    def create_latest_lists(self, temporary: bool) -> None:
+        """The `latest_lists` view. Only a catalog can keep it beyond the session."""
+        columns = ", ".join(
+            f"`{name}` COMMENT {text_literal(comment)}"
+            for name, (_, comment) in LATEST_LISTS.columns.items()
+        )
+        view = f"VIEW IF NOT EXISTS {self.sql_name('latest_lists')}"
+        self.spark.sql(
+            f"CREATE {'OR REPLACE TEMP VIEW latest_lists' if temporary else view} ({columns}) "
+            f"COMMENT {text_literal(LATEST_LISTS.comment)} AS "
+            "SELECT as_of, variant, user_id, place + 1, article_id, title, category, "
+            "scores[place], source, model_version "
+            "FROM (SELECT *, posexplode(article_ids) AS (place, article_id) "
+            f"FROM {self.sql_name('serving')} WHERE user_id IS NOT NULL) "
+            f"LEFT JOIN {self.sql_name('articles')} USING (article_id)"
+        )
+
+
+INSERT = "WHEN NOT MATCHED THEN INSERT *"
+
+
+def is_delta_table(workspace: Workspace, name: str) -> bool:
+    log = workspace.tables / name / "_delta_log"
+    return (log / f"{0:020}.json").exists() or (log / "_last_checkpoint").exists()
+
+
+def conform(rows: DataFrame, name: str, *extra: str | Column) -> DataFrame:
+    """The table's columns, in its order and types; those that `rows` lacks are null."""
+    present = set(rows.columns)
+    columns = [
+        (F.col(column) if column in present else F.lit(None)).cast(kind).alias(column)
+        for column, (kind, _) in TABLES[name].columns.items()
+    ]
+    return rows.select(*columns, *extra)
+
+
+def collect(frame: DataFrame) -> list[dict[str, Any]]:
+    """A small result. Unlike `DataFrame.collect`, it keeps times out of the machine's zone."""
+    return frame.toArrow().to_pylist()

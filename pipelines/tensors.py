@@ -1,0 +1,126 @@
+"""The Parquet tensors of one training run: articles, their activity, and examples."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import numpy as np
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from fum_model.text import genre_texts
+from pipelines.activity import count_activity
+from pipelines.catalogues import needed_articles, write_activity, write_articles
+from pipelines.encoding import tokens_of
+from pipelines.errors import FumError
+from pipelines.examples import examples_of
+from pipelines.files import Location
+from pipelines.histories import cutoff_of, impressions_with_histories
+from pipelines.inputs import Inputs, between
+from pipelines.progress import stage
+from pipelines.settings import Settings, fingerprint
+from pipelines.store import Store, unique_name
+from pipelines.tables import collect
+from pipelines.text_models import text_model
+from pipelines.times import DAY, cutoff_before, parse_time, show, show_duration
+from pipelines.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Tensors:
+    folder: Location
+    text: Location  # the text model that made them
+    examples: int
+    fit_until: datetime  # the examples end here, and the validation slice begins
+    versions: dict[str, int]
+
+    @classmethod
+    def stored(cls, workspace: Workspace, name: str) -> "Tensors | None":
+        manifest = workspace.tensors / name / "tensors.json"
+        if not manifest.exists():
+            return None
+        about = manifest.read_json()
+        text, fit_until = workspace.texts / about["text"], parse_time(about["fit_until"])
+        return cls(manifest.parent, text, about["examples"], fit_until, about["versions"])
+
+
+def prepare_tensors(
+    store: Store, inputs: Inputs, settings: Settings, until: datetime, text: Location | None = None
+) -> Tensors:
+    """Reuses tensors made from the same table versions and settings. `text` fixes the tokenizer."""
+    train = settings.train
+    key = fingerprint(
+        inputs.versions,
+        until,
+        text and text.name,
+        settings.part("text", "history", "refresh"),
+        (settings.candidates.max_age, settings.model.similarity),
+        (train.window, train.validation_share),
+    )
+    for folder in store.workspace.tensors.children():
+        if folder.name.endswith(key) and (found := Tensors.stored(store.workspace, folder.name)):
+            return found
+
+    folder = store.workspace.tensors / f"{unique_name()}-{key}"
+    labelled = inputs.shown_between(until - train.window, until).where(F.array_size("clicked") > 0)
+    start, fit_until, clicks = _split(labelled, until, settings)
+    labelled = labelled.where(F.col("shown_at") < fit_until)
+    with stage("Counting article activity"):
+        articles = _articles(store, inputs, settings, labelled, start, fit_until, folder)
+    if text is None:
+        texts = genre_texts(articles.toArrow().sort_by("article_id").to_pylist())
+        corpus = [" ".join(parts) for parts in zip(*texts.values(), strict=True)]
+        text = text_model(store.workspace, settings, corpus)
+    tokens_of(store, inputs.articles, text)
+    with stage(f"Building examples from {clicks:,} clicks"):
+        write_articles(store, articles, folder, text, None)
+        history = settings.history
+        rows = impressions_with_histories(
+            labelled, inputs, settings.refresh, history.length, history.frozen
+        )
+        examples_of(rows, clicks, folder, settings).write.parquet((folder / "examples").for_spark)
+        count = store.spark.read.parquet((folder / "examples").spark_pattern).count()
+    if not count:
+        raise FumError(f"no click before {show(until)} is on an article that has been ingested")
+    about = {"text": text.name, "examples": count, "versions": inputs.versions}
+    (folder / "tensors.json").write_json(about | {"fit_until": show(fit_until)})
+    return Tensors(folder, text, count, fit_until, inputs.versions)
+
+
+def _split(
+    labelled: DataFrame, until: datetime, settings: Settings
+) -> tuple[datetime, datetime, int]:
+    """The first click's minute, the start of the validation slice, and the clicks before it."""
+    minute = cutoff_of("shown_at", timedelta(minutes=1)).alias("minute")
+    counted = labelled.groupBy(minute).agg(F.sum(F.array_size("clicked")).alias("clicks"))
+    rows = sorted(collect(counted), key=lambda row: row["minute"])
+    if not rows:
+        window = show_duration(settings.train.window)
+        raise FumError(f"there are no clicks to train on in the {window} before {show(until)}")
+    total = np.cumsum([row["clicks"] for row in rows])
+    by_share = int(np.searchsorted(total, total[-1] * (1 - settings.train.validation_share))) + 1
+    kept = max(by_share, sum(row["minute"] < rows[-1]["minute"] - DAY for row in rows))
+    fit_until = rows[kept]["minute"] if kept < len(rows) else until
+    return rows[0]["minute"], parse_time(fit_until), int(total[kept - 1])
+
+
+def _articles(
+    store: Store,
+    inputs: Inputs,
+    settings: Settings,
+    labelled: DataFrame,
+    start: datetime,
+    end: datetime,
+    folder: Location,
+) -> DataFrame:
+    """What was shown, published or read by the training users before `end`."""
+    first = cutoff_before(start, settings.refresh)
+    activity = count_activity(inputs, [first, first + settings.refresh], end, settings.candidates)
+    active = write_activity(store, activity, folder)
+    published = inputs.articles.where(
+        between("published_at", first - settings.candidates.max_age, end)
+    )
+    read = inputs.clicks.where(F.coalesce("clicked_at", "listed_at") < end).join(
+        labelled.select("user_id"), "user_id", "left_semi"
+    )
+    others = active.union(published.select("article_id"))
+    return needed_articles(store, inputs, read.select("article_id"), others)
