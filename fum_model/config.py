@@ -42,20 +42,25 @@ class ModelConfig(Section):
 
 
 class FitConfig(Section):
-    epochs: int = Field(2, gt=0, description="Passes over the examples.")
+    head_epochs: int = Field(
+        2, ge=0, description="First passes that fit only the similarity and the statistics."
+    )
+    epochs: int = Field(1, gt=0, description="Passes that train the whole model.")
     batch: int = Field(64, gt=0, description="Clicks in a step, on each worker.")
     clicks_together: int = Field(
         8, gt=0, description="Most clicks of one user kept side by side; 1 is a plain shuffle."
     )
-    learning_rate: float = Field(1e-3, gt=0, description="Adam's rate for the text models.")
-    head_learning_rate: float = Field(
-        1e-2, gt=0, description="Adam's rate for the similarity and statistics weights."
-    )
+    learning_rate: float = Field(1e-3, gt=0, description="Adam's rate for the whole model.")
+    head_learning_rate: float = Field(1e-2, gt=0, description="Adam's rate in those first passes.")
     decay: bool = Field(True, description="Lower the rates linearly to zero.")
     loss: Literal["softmax", "bpr"] = Field("softmax", description="The ranking loss.")
     negatives: int = Field(20, gt=0, le=20, description="Skipped articles set against a click.")
-    pool_negatives: int = Field(16, ge=0, description="Candidates set against a click as well.")
-    max_steps: int | None = Field(None, gt=0, description="Stop after this many steps.")
+    pool_negatives: int = Field(
+        16, ge=0, description="Candidates set against it, to learn exposure."
+    )
+    max_steps: int | None = Field(
+        None, gt=0, description="Stop each kind of pass after this many steps."
+    )
     checkpoint_steps: int = Field(500, gt=0, description="Steps between checkpoints.")
     seed: int = Field(0, ge=0, description="Fixes initial weights, order, negatives and dropout.")
 

@@ -42,4 +42,6 @@ def split_scores(ranker: Ranker, history: Ints, candidates: Ints, features: Floa
     popularity = torch.zeros(len(candidates))
     if model.statistics:
         popularity = articles[:, -STATISTICS_WIDTH:] @ model.statistics(user)[0]
+    if model.similarity and shelf.sentences is not None:
+        popularity += shelf.sentences[candidates] @ model.similarity.general_taste()
     return Parts(by_click + words.sum(2), words, popularity.numpy())

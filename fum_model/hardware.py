@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+from functools import partial
 from typing import Any
 
 import torch
@@ -45,8 +46,24 @@ class Projection(nn.Linear):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, bias=False)
 
+    def reset_parameters(self) -> None:
+        """Keep the variance: with PyTorch's default, stacked layers start with almost no signal."""
+        nn.init.normal_(self.weight, std=self.in_features**-0.5)
+
     def forward(self, x: Tensor) -> Tensor:
         return product(x, self.weight)
+
+
+def use_product(model: nn.Module) -> None:
+    """Make the linear layers of someone else's model use `product`."""
+
+    def forward(layer: nn.Linear, x: Tensor) -> Tensor:
+        y = product(x, layer.weight)
+        return y if layer.bias is None else y + layer.bias
+
+    for layer in model.modules():
+        if type(layer) is nn.Linear:
+            layer.forward = partial(forward, layer)  # type: ignore[method-assign]
 
 
 class _OneDnnProduct(torch.autograd.Function):

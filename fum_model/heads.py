@@ -5,28 +5,44 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fum_model.config import Shape
+from fum_model.hardware import product
 from fum_model.packing import Segments
 from fum_model.timeline import FEATURES
 
-STATISTICS_WIDTH = 4
+SENTENCE_WIDTH, STATISTICS_WIDTH = 128, 4
 
 
 class Similarity(nn.Module):
-    """The mean frozen sentence vector of the history, times the candidate's."""
+    """The mean frozen sentence vector of the history, times the candidate's.
+
+    `prior` joins every user's vector: it is what readers like in general, and it ranks articles
+    that are too new to have statistics.
+    """
 
     centre: Tensor
+    basis: Tensor
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
+        self.width = min(SENTENCE_WIDTH, shape.sentence_width)
         self.register_buffer("centre", torch.zeros(shape.sentence_width))
+        self.register_buffer("basis", torch.eye(self.width, shape.sentence_width))
         self.log_scale = nn.Parameter(torch.zeros(2))  # a constant, and the power of the length
         self.recency = nn.Parameter(torch.zeros(1))
+        self.prior = nn.Parameter(torch.zeros(self.width))
 
     def calibrate(self, sentences: Tensor) -> None:
+        """Keep the main directions in which articles differ, the stronger ones a little longer."""
         self.centre.copy_(sentences.float().mean(0))
+        centred = sentences.float() - self.centre
+        variance, directions = torch.linalg.eigh((centred.T @ centred).double())
+        self.basis.copy_((directions * variance.clamp_min(0) ** 0.25).T[-self.width :])
 
     def articles(self, sentences: Tensor) -> Tensor:
-        return F.normalize(sentences.float() - self.centre)
+        return F.normalize(product(sentences.float() - self.centre, self.basis))
+
+    def general_taste(self) -> Tensor:
+        return 0.3 * self.prior  # learned more slowly than the other weights
 
     def weights(self, users: Segments) -> Tensor:
         """How much each click counts, by its position and the history's length."""
@@ -36,7 +52,7 @@ class Similarity(nn.Module):
 
     def forward(self, vectors: Tensor, clicks: Tensor, users: Segments) -> Tensor:
         weights = self.weights(users)
-        return F.embedding_bag(
+        return self.general_taste() + F.embedding_bag(
             clicks, vectors, users.starts, mode="sum", per_sample_weights=weights
         )
 
@@ -57,6 +73,7 @@ class Statistics(nn.Module):
         self.register_buffer("deviation", torch.ones(FEATURES))
         self.appeal, self.exposure = _perceptron(), _perceptron()
         self.taste = nn.Linear(2, STATISTICS_WIDTH)
+        self.reread = nn.Parameter(torch.zeros(1))
 
     def calibrate(self, features: Tensor) -> None:
         self.mean.copy_(features.mean(0))
@@ -64,7 +81,15 @@ class Statistics(nn.Module):
 
     def articles(self, features: Tensor, pool: bool) -> Tensor:
         scaled = ((features - self.mean) / self.deviation).clamp(-8, 8)
-        return (self.appeal(scaled) + (self.exposure(scaled) if pool else 0)).float()
+        appeal = self.appeal(scaled).float()
+        return appeal.detach() + self.exposure(scaled) if pool else appeal
+
+    def if_read(self, histories: Tensor, shown: Tensor) -> Tensor:
+        """What a shown article [n, m] loses by being in the history [n, length] already.
+
+        A list never holds such an article, so this counts only within impressions.
+        """
+        return 3 * self.reread * (shown[:, :, None] == histories[:, None]).any(2)
 
     def forward(self, users: Segments) -> Tensor:
         traits = torch.stack([users.lengths.log1p() / 4, (users.lengths == 0).float()], 1)

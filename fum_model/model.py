@@ -20,6 +20,7 @@ from fum_model.windowed import Longformer, Poolingformer
 from fum_model.words import Text, Words
 
 FINE_MODELS = {"fastformer": Fastformer, "longformer": Longformer, "poolingformer": Poolingformer}
+GAIN_PACE = 3  # the gain starts at zero, and moves this many times as fast as other weights
 CPU_CHUNK, GPU_CHUNK = 2**21, 2**28  # tokens times width that are read at once outside training
 
 
@@ -81,12 +82,13 @@ class Recommender(nn.Module):
             interest = interest + self.coarse(shelf.coarse, clicks, users)
         if self.fine and len(clicks):
             interest = interest + self._fine_interest(shelf, clicks, users)
-        parts = [self.dropout(interest)]
-        if self.similarity:
-            parts.append(self.similarity(shelf.sentences, clicks, users))
-        if self.statistics:
-            parts.append(self.statistics(users))
-        return torch.cat(parts, 1)
+        return torch.cat(
+            [self.dropout(interest), *self.user_heads(shelf.sentences, clicks, users)], 1
+        )
+
+    def user_heads(self, meanings: Tensor | None, clicks: Tensor, users: Segments) -> list[Tensor]:
+        parts = [self.similarity(meanings, clicks, users)] if self.similarity else []
+        return parts + ([self.statistics(users)] if self.statistics else [])
 
     def _fine_interest(self, shelf: Shelf, clicks: Tensor, users: Segments) -> Tensor:
         """Outside training, a few users at a time, so that their tensors stay in the cache."""
@@ -110,7 +112,7 @@ class Recommender(nn.Module):
         """The part of the article vectors that no cut-off changes."""
         news = summaries[:, : self.width]
         if self.similarity and self.gain is not None:
-            return torch.cat([news * self.gain, self.similarity.articles(sentences)], 1)
+            return torch.cat([news * self.gain * GAIN_PACE, self.similarity.articles(sentences)], 1)
         return news
 
     def article_vectors(self, content: Tensor, features: Tensor, pool: bool) -> Tensor:

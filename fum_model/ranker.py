@@ -71,9 +71,14 @@ class Ranker:
         content = self.model.content_vectors(self.summaries[chosen], self.sentences[chosen])
         return self.model.article_vectors(content, self.tensor(features), pool)
 
+    @torch.no_grad()
     def rerank(self, histories: Ints, as_of: Ints, shown: Ints, lengths: Ints) -> Floats:
         """The scores of the articles that some impressions showed, laid end to end."""
         owner = np.repeat(np.arange(len(lengths)), lengths)
         features = self.catalogue.timeline.features(shown, as_of[owner])
         users = self.users(histories)[self.tensor(owner)]
-        return (users * self.articles(shown, features, pool=False)).sum(1).cpu().numpy()
+        scores = (users * self.articles(shown, features, pool=False)).sum(1)
+        if self.model.statistics:
+            pairs = self.tensor(histories[owner]), self.tensor(shown[:, None])
+            scores += self.model.statistics.if_read(*pairs)[:, 0]
+        return scores.cpu().numpy()

@@ -64,6 +64,10 @@ class TextModel:
     def _encoder(self) -> Any:
         from sentence_transformers import SentenceTransformer
 
+        from fum_model.hardware import reuse_freed_memory, use_product
+
+        reuse_freed_memory()
         encoder = SentenceTransformer(str(self.folder / "encoder"), local_files_only=True).float()
         encoder.max_seq_length = SENTENCE_TOKENS
+        use_product(encoder)
         return encoder

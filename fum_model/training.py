@@ -60,10 +60,20 @@ def fit(
     resume: State | None = None,
     checkpoint: Callable[[State], None] | None = None,
 ) -> Progress:
-    """Train `model` in place. A resumed run ends with the weights of an unbroken one."""
+    """Train `model` in place: first its similarity and statistics, if any, then all of it.
+
+    A resumed run ends with the weights of an unbroken one.
+    """
     device = model.words.weight.device
     with model.words.only(torch.as_tensor(course.catalogue.tokens, device=device)):
-        trainer = _Trainer(model.train(), course, config, checkpoint)
+        model.train()
+        if (model.similarity or model.statistics) and config.head_epochs and not resume:
+            changes = {"epochs": config.head_epochs, "learning_rate": config.head_learning_rate}
+            first = config.model_copy(update=changes | {"clicks_together": 1})
+            _Trainer(
+                Objective(model, course.catalogue, config, heads_only=True), course, first, None
+            ).run()
+        trainer = _Trainer(Objective(model, course.catalogue, config), course, config, checkpoint)
         if resume:
             trainer.restore(resume)
         progress = trainer.run()
@@ -74,25 +84,22 @@ def fit(
 class _Trainer:
     def __init__(
         self,
-        model: Recommender,
+        objective: Objective,
         course: Course,
         config: FitConfig,
         checkpoint: Callable[[State], None] | None,
     ) -> None:
+        model = objective.model
         self.model, self.course, self.config, self.checkpoint = model, course, config, checkpoint
         self.device = model.words.weight.device
         self.rank, self.ranks = 0, 1
-        self.objective: nn.Module = Objective(model, course.catalogue, config)
+        self.objective: nn.Module = objective
         if dist.is_initialized():
             self.rank, self.ranks = dist.get_rank(), dist.get_world_size()
             self.objective = nn.parallel.DistributedDataParallel(
                 self.objective, find_unused_parameters=True
             )
-        groups: dict[bool, list[nn.Parameter]] = {False: [], True: []}
-        for name, parameter in model.named_parameters():
-            groups[name.startswith(("similarity.", "statistics.", "gain"))].append(parameter)
-        self.rates = config.learning_rate, config.head_learning_rate
-        self.optimizer = torch.optim.Adam([{"params": g} for g in groups.values()], fused=True)
+        self.optimizer = torch.optim.Adam(model.parameters(), fused=True)
         self.progress = Progress()
         self.reported = time.monotonic()
 
@@ -138,8 +145,7 @@ class _Trainer:
         config, progress = self.config, self.progress
         torch.manual_seed(hash((config.seed, len(progress.losses), self.rank)) % 2**63)
         left = 1 - progress.clicks / (config.epochs * self.course.examples) if config.decay else 1
-        for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
-            group["lr"] = rate * left
+        self.optimizer.param_groups[0]["lr"] = config.learning_rate * left
         self.optimizer.zero_grad()
         with precision(self.device):
             loss = self.objective(batch).sum() * weight

@@ -10,7 +10,12 @@ from jobs.show import show
 from pipelines.errors import FumError
 from pipelines.progress import log
 
-SETTINGS = {"text.model": "corpus", "train.epochs": 8, "train.learning_rate": 0.005}
+SETTINGS = {
+    "text.model": "corpus",
+    "train.epochs": 15,
+    "train.batch": 32,
+    "train.learning_rate": 0.005,
+}
 
 
 def demo(job: Job) -> Summary:

@@ -59,7 +59,7 @@ def recipe_of(job: Job, until: datetime) -> str:
     return fingerprint(job.settings.part(*RECIPE), until)
 
 
-def fit_model(job: Job, run: Run, until: datetime, workers: int, verdict: str) -> Model:
+def fit_model(job: Job, run: Run, until: datetime, workers: int, **tags: str) -> Model:
     """Train, or go on from a checkpoint of the same recipe, and register the result."""
     from pipelines.trainer import Plan, train_model
 
@@ -85,7 +85,7 @@ def fit_model(job: Job, run: Run, until: datetime, workers: int, verdict: str) -
         )
         with stage("Registering the model"):
             model = Model.stored(workspace, plan.target.name)
-            model = registry.register(model, run_id, recipe=recipe, verdict=verdict)
+            model = registry.register(model, run_id, recipe=recipe, **tags)
     checkpoints.remove()
     return model
 

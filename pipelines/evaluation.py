@@ -1,5 +1,6 @@
 """Reranks what was shown, and measures it as MIND's scorer does."""
 
+import time
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -27,7 +28,7 @@ from pipelines.times import cutoff_before, show
 
 KEYS = ("impression_id", "user_id", "shown_at")
 SCHEMA = (
-    "impression_id string, user_id string, shown_at timestamp, ranks array<long>, "
+    "impression_id string, user_id string, shown_at timestamp, seconds double, ranks array<long>, "
     + ", ".join(f"{name} double" for name in METRICS)
 )
 ITEMS_AT_ONCE = 20_000
@@ -39,7 +40,8 @@ def rerank(
     """Each impression in [start, end), with its `ranks` in the order shown and its metrics.
 
     An unknown article ranks last and is left out of the metrics. They are null for an impression
-    with no labels, no click or only clicks.
+    with no labels, no click or only clicks. `seconds` is its share of the time that the model
+    took, given news vectors.
     """
     history, refresh, folder = model.settings.history, settings.refresh, store.folder()
     shown = inputs.shown_between(start, end)
@@ -90,15 +92,16 @@ def _rerank_some(folder: Location, model: Model, batch: pa.RecordBatch) -> pa.Re
     owner, known, size = arrays.owners(lengths), shown >= 0, len(articles.ids)
     known_lengths = np.bincount(owner[known], minlength=len(batch))
     histories = articles.histories(batch["history"], model.settings.history.length)
-    scores = np.full(len(shown), -np.inf)
+    scores, began = np.full(len(shown), -np.inf), time.perf_counter()
     scores[known] = ranker.rerank(
         histories, arrays.to_micros(batch["as_of"]), shown[known], known_lengths
     )
+    seconds = np.full(len(batch), (time.perf_counter() - began) / len(batch))
     rank, clicks = ranks(scores, shown, lengths), articles.pairs(batch["clicked"])
     clicked = np.isin(owner * size + shown, clicks[0] * size + clicks[1])
     metrics = impression_metrics(rank[known], clicked[known], known_lengths)
     return pa.record_batch(
         {name: batch[name] for name in KEYS}
-        | {"ranks": arrays.to_lists(rank, lengths)}
+        | {"seconds": seconds, "ranks": arrays.to_lists(rank, lengths)}
         | {name: pa.array(values, from_pandas=True) for name, values in metrics.items()}
     )

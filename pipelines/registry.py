@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -158,7 +159,8 @@ class Registry:
     def register(self, model: Model, run_id: str, **tags: str) -> Model:
         """Log a self-contained copy of the model, and make it a new version."""
         with tempfile.TemporaryDirectory() as draft:
-            self._package(model, Path(draft))
+            with warnings.catch_warnings(action="ignore"):  # an input example would be run
+                self._package(model, Path(draft))
             self.client.log_artifacts(run_id, f"{draft}/package", "model")
         with self.workspace.lock("mlflow"):
             with self._unless("RESOURCE_ALREADY_EXISTS"):

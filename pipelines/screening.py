@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import reduce
 
 from pyspark.sql import DataFrame
@@ -32,7 +33,8 @@ def screen(store: Store, sources: Sequence[Rows], settings: Source) -> Screened:
         ]
         if not frames:
             continue
-        rows = reduce(DataFrame.union, frames).withColumn("line", F.monotonically_increasing_id())
+        rows = _recent(store, reduce(DataFrame.union, frames), kind, settings.reread)
+        rows = rows.withColumn("line", F.monotonically_increasing_id())
         rows = store.hold(_without_erased(store, rows))
         if rejected := _count_bad(rows, kind, settings.max_bad_share):
             result.rejected += rejected
@@ -43,6 +45,15 @@ def screen(store: Store, sources: Sequence[Rows], settings: Source) -> Screened:
         result.good[kind] = good.drop("problem", "raw", "part", "file", "line")
     result.unknown = _count_unknown(store, result.good, settings.max_unknown_share)
     return result
+
+
+def _recent(store: Store, rows: DataFrame, kind: str, span: timedelta | None) -> DataFrame:
+    time = {"impressions": "shown_at", "clicks": "clicked_at"}.get(kind)
+    if not time or not span:
+        return rows
+    stored = store.tables.read(kind)
+    newest = collect(stored.agg(F.max(time).alias("at")))[0]["at"]
+    return rows.where(F.isnull(time) | (F.col(time) >= newest - span)) if newest else rows
 
 
 def _without_erased(store: Store, rows: DataFrame) -> DataFrame:

@@ -97,12 +97,16 @@ class Table(Section):
 
 
 class Source(Section):
+    paths: tuple[str, ...] = Field((), description="What `fum ingest` reads when given no path.")
     articles: Table = Table()
     impressions: Table = Table()
     clicks: Table = Table()
     candidates: Table = Table()
     entities: Table = Table()
     date_order: Literal["dmy", "mdy"] | None = Field(None, description="How to read 01/02/2024.")
+    reread: Duration | None = Field(
+        None, description="Skip events more than this older than the newest stored one."
+    )
     max_bad_share: float = Field(0.01, ge=0, le=1, description="More bad rows fail an ingest.")
     max_unknown_share: float = Field(
         0.5, ge=0, le=1, description="More unknown article ids fail an ingest."

@@ -31,7 +31,7 @@ Build = Callable[[Path], tuple[Tokenizer, Vectors, int]]  # also gives the sente
 def text_model(workspace: Workspace, settings: Settings, corpus: Sequence[str]) -> Location:
     """The folder of the text model for these settings and training texts, built if need be."""
     text = settings.text
-    name = _choose(corpus) if text.model == "auto" else text.model
+    name = choose_model(corpus) if text.model == "auto" else text.model
     if name == "corpus":
         log.info(
             f"No pretrained words (text.model): {text.word_width}-wide vectors start at random"
@@ -69,7 +69,7 @@ def _narrowed(vectors: Vectors, width: int) -> Vectors:
     return np.ascontiguousarray(narrow * (vectors.std() / narrow.std()))
 
 
-def _choose(corpus: Sequence[str]) -> str:
+def choose_model(corpus: Sequence[str]) -> str:
     name = ENGLISH if _covers(_tokenizer_file(ENGLISH), corpus) else MULTILINGUAL
     log.info(f"Text model: {name}")
     return name

@@ -30,7 +30,7 @@ class Part(NamedTuple):
 def find_parts(paths: Sequence[str], source: Source) -> list[Part]:
     """What the paths hold, then what the settings name for the kinds that they do not."""
     parts = []
-    for path in paths:
+    for path in paths or source.paths:
         place = Location.of(path)
         if not place.exists():
             raise FumError(f"{path} does not exist")

@@ -1,0 +1,84 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from jobs.backfill import backfill
+from jobs.demo_log import write_log
+from jobs.ingest import ingest
+from jobs.job import Job
+from jobs.train import train
+from pipelines.session import spark_session
+from pipelines.settings import Spark
+from pipelines.store import Store
+from pipelines.workspace import Workspace
+from tests.driving import LAST_DAY, QUICK
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.getenv("FUM_TEST_DATA"):
+        pytest.skip("FUM_TEST_DATA does not name a folder of real logs")
+    return Path(os.environ["FUM_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    """In a zone that is not UTC, as a user's own session may be."""
+    folder = tmp_path_factory.mktemp("spark")
+    conf = {
+        "spark.sql.shuffle.partitions": "2",
+        "spark.sql.session.timeZone": "Asia/Kolkata",
+        "spark.sql.warehouse.dir": str(folder / "warehouse"),
+    }
+    return spark_session(Workspace(folder), Spark(conf=conf))
+
+
+@pytest.fixture
+def store(spark, tmp_path):
+    with Store(spark, Workspace(tmp_path / "store")) as store:
+        yield store
+
+
+@pytest.fixture(scope="session")
+def log(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("log")
+    write_log(folder, users=100)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(spark, log, tmp_path_factory):
+    """A workspace with the log, and version 1 trained until its last day. Not to be changed."""
+    job = Job(tmp_path_factory.mktemp("trained"), overrides=QUICK)
+    ingest(job, [log])
+    train(job, LAST_DAY)
+    return job
+
+
+@pytest.fixture(scope="session")
+def scored(trained, tmp_path_factory):
+    """`trained`, with lists every six hours of the last day. Not to be changed."""
+    job = _copy(trained, tmp_path_factory.mktemp("scored"))
+    backfill(job, LAST_DAY, "2024-03-05", every="6h")
+    return job
+
+
+@pytest.fixture
+def job(trained, tmp_path):
+    return _copy(trained, tmp_path)
+
+
+@pytest.fixture
+def scored_job(scored, tmp_path):
+    return _copy(scored, tmp_path)
+
+
+@pytest.fixture
+def new_job(spark, tmp_path):
+    return Job(tmp_path / "new workspace", overrides=QUICK)
+
+
+def _copy(job, folder):
+    return Job(shutil.copytree(job.workspace.root.url, folder / "a workspace"), overrides=QUICK)

@@ -1,0 +1,99 @@
+"""Jobs that are killed, and jobs that run at once. Each has a process and a Spark of its own."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from jobs.ingest import ingest
+from tests.driving import LAST_DAY, NOON, assert_same_lists, finish, fum, lists, start, table
+
+FIRST_COMMIT = f"_delta_log/{1:020}.json"
+
+
+def kill_when(pattern, job, *arguments):
+    """SIGKILL `fum`, its JVM and its workers as soon as the workspace has such a file."""
+    root = Path(job.workspace.root.url)
+    process = start(*arguments, workspace=root, start_new_session=True)
+    while not any(root.glob(pattern)):
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.01)
+    os.killpg(process.pid, signal.SIGKILL)
+    assert process.wait() == -signal.SIGKILL
+
+
+def assert_no_half_list(job):
+    if (job.workspace.tables / f"recommendations/_delta_log/{0:020}.json").exists():
+        assert len(table(job, "recommendations")) in (0, 1200)
+
+
+def test_a_score_killed_between_its_writes_is_finished_by_a_rerun(job, scored):
+    kill_when(f"tables/recommendations/{FIRST_COMMIT}", job, "score", f"--as-of={NOON}")
+    assert_no_half_list(job)
+    assert not fum("score", f"--as-of={NOON}", workspace=job.workspace.root)["skipped"]
+    assert_same_lists(lists(job), lists(scored, NOON))
+    assert len(table(job, "serving")) == 101
+
+
+@pytest.mark.slow
+def test_jobs_killed_at_every_stage_end_with_the_tables_of_a_clean_run(new_job, scored, log):
+    job, root = new_job, new_job.workspace.root
+    stages = {
+        ("ingest", log): [
+            f"tables/articles/{FIRST_COMMIT}",
+            f"tables/clicks/{FIRST_COMMIT}",
+            "tables/impressions/*.parquet",
+        ],
+        ("train", f"--until={LAST_DAY}", "--set=train.checkpoint_steps=2"): [
+            "tensors/*/articles",
+            "checkpoints/*/*.pt",
+            "models/*/model.json",
+            "tables/article_vectors",
+        ],
+        ("score", f"--as-of={NOON}"): [
+            f"tables/pools/{FIRST_COMMIT}",
+            "tables/recommendations/*/*/*.parquet",
+            f"tables/serving/{FIRST_COMMIT}",
+        ],
+    }
+    for arguments, patterns in stages.items():
+        for pattern in patterns:
+            kill_when(pattern, job, *arguments)
+            assert_no_half_list(job)
+        fum(*arguments, workspace=root)
+    keys = {
+        "articles": ["article_id"],
+        "impressions": ["impression_id"],
+        "clicks": ["user_id", "article_id", "origin"],
+    }
+    for name, key in keys.items():
+        pd.testing.assert_frame_equal(table(job, name, *key), table(scored, name, *key))
+    assert_same_lists(lists(job), lists(scored, NOON))
+    assert set(table(job, "recommendations").model_version) == {"1"}
+
+
+@pytest.mark.parametrize(
+    "second",
+    [LAST_DAY, pytest.param("2024-03-04T18:00", marks=pytest.mark.slow)],
+    ids=["same", "different"],
+)
+def test_two_backfills_at_once_lose_and_duplicate_nothing(new_job, scored, log, second):
+    """In a workspace that has neither a model, nor an MLflow database, nor any list table."""
+    ingest(new_job, [log])
+    flags = "--every=6h", "--retrain-every=1d"
+    ranges = (LAST_DAY, "2024-03-04T18:00"), (second, "2024-03-05")
+    processes = [
+        start("backfill", f"--from={a}", f"--to={b}", *flags, workspace=new_job.workspace.root)
+        for a, b in ranges
+    ]
+    for process in processes:
+        finish(process)
+    rows = lists(new_job)
+    assert len(rows) == len(rows.drop_duplicates(["as_of", "user_id", "rank"])) == 4 * 1200
+    assert_same_lists(lists(new_job, LAST_DAY), lists(scored, LAST_DAY))
+    serving = table(new_job, "serving")
+    assert (len(serving), set(serving.as_of)) == (101, {rows.as_of.max()})
+    assert not table(new_job, "article_tokens").duplicated(["text_model", "text_key"]).any()

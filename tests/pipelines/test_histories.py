@@ -1,0 +1,80 @@
+from datetime import timedelta
+
+import pytest
+from pyspark.sql import functions as F
+
+from pipelines.activity import count_activity
+from pipelines.histories import active_users, at_cutoff, impressions_with_histories, with_histories
+from pipelines.inputs import Inputs, readable_articles, text_key
+from pipelines.settings import Candidates
+from pipelines.times import micros, parse_time
+
+HOUR = timedelta(hours=1)
+CUTOFF = parse_time("2024-03-01T10:00")
+JUST_BEFORE = CUTOFF - timedelta(microseconds=1)
+
+
+def click(article, at=None, origin="impression", **more):
+    return {"user_id": "u", "article_id": article, "clicked_at": at, "origin": origin} | more
+
+
+def shown(user, at, *articles):
+    return {"user_id": user, "shown_at": at, "shown": list(articles), "clicked": list(articles[:1])}
+
+
+@pytest.fixture
+def inputs(store):
+    frame = store.tables.frame
+    clicks = [
+        click("b", None, "history", position=1, listed_at=CUTOFF - HOUR),
+        click("a", None, "history", position=0, listed_at=CUTOFF - HOUR),
+        click("f", None, "history", position=2, listed_at=CUTOFF + HOUR / 2),
+        click("c", CUTOFF - 3 * HOUR),
+        click("d", CUTOFF - 2 * HOUR),
+        click("c", JUST_BEFORE, "history"),
+        click("unknown", CUTOFF - HOUR),
+        click("e", CUTOFF),
+    ]
+    impressions = [
+        shown("u", JUST_BEFORE, "a", "b"),
+        shown("u", CUTOFF + HOUR / 2, "a", "c"),
+        shown("new", CUTOFF, "e", "a"),
+        shown("gone", CUTOFF - 50 * HOUR, "a"),
+    ]
+    articles = readable_articles(frame("articles", [{"article_id": a} for a in "abcdef"]), None)
+    return Inputs(articles, frame("impressions", impressions), frame("clicks", clicks), None, {})
+
+
+def test_a_history_is_distinct_newest_first_and_strictly_before_the_cutoff(spark, inputs):
+    moment = at_cutoff(
+        spark.range(1).select(F.lit("u").alias("user_id"), F.lit(CUTOFF).alias("as_of"))
+    )
+    (row,) = with_histories(moment, inputs, 3).collect()
+    assert (row.read, row.history) == (["c", "d", "b", "a"], ["c", "d", "b"])
+
+
+@pytest.mark.parametrize(("frozen", "expected"), [(False, list("cdfba")), (True, list("cfba"))])
+def test_an_impression_sees_its_cutoff_and_the_history_on_its_own_row(inputs, frozen, expected):
+    later = inputs.shown_between(CUTOFF, CUTOFF + HOUR)
+    rows = impressions_with_histories(later, inputs, HOUR, 50, frozen).collect()
+    assert {row.user_id: row.history for row in rows} == {"u": expected, "new": []}
+
+
+def test_active_users_have_a_recent_event_before_the_cutoff(inputs):
+    moments = active_users(inputs, [CUTOFF, CUTOFF + HOUR], 48 * HOUR)
+    found = moments.select("user_id", F.unix_micros("as_of") - micros(CUTOFF)).collect()
+    assert sorted(map(tuple, found)) == [("new", micros(HOUR)), ("u", 0), ("u", micros(HOUR))]
+
+
+def test_an_event_at_a_cutoff_falls_in_the_bucket_after_it(inputs):
+    rows = count_activity(inputs, [CUTOFF], CUTOFF + HOUR, Candidates()).where("article_id = 'a'")
+    found = {
+        (r.bucket - micros(CUTOFF)) / micros(HOUR): (r.views, r.clicks) for r in rows.collect()
+    }
+    assert found == {-49: (1, 1), 0: (1, 1), 1: (2, 1)}
+
+
+def test_spark_and_python_agree_on_a_text_key(store):
+    article = {"title": "Æbler", "topics": ["a", "b"], "entities": [{"id": "Q1", "label": "x"}]}
+    (row,) = readable_articles(store.tables.frame("articles", [article]), None).collect()
+    assert row.text_key == text_key(row.asDict())
