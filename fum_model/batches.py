@@ -31,15 +31,23 @@ def batches(
     """Every example once, shuffled within its chunk, with negatives drawn afresh."""
     for stored in chunks:
         chunk = take(stored, _shuffled_runs(stored["reader"], config.clicks_together, rng))
-        draw = rng.random(chunk["skipped"].shape) + (chunk["skipped"] < 0)
-        chunk["skipped"] = np.take_along_axis(
-            chunk["skipped"], draw.argsort(1)[:, : config.negatives], 1
-        )
         if config.pool_negatives:
             chunk |= _pool_negatives(chunk, timeline, max_age, config.pool_negatives, rng)
         size = len(chunk["clicked"])
         for rows in np.array_split(np.arange(size), -(-size // config.batch)):
-            yield take(chunk, rows)
+            batch = take(chunk, rows)
+            yield batch | {"skipped": _negatives(batch["skipped"], config.negatives, rng)}
+
+
+def _negatives(skipped: NDArray[Any], count: int, rng: np.random.Generator) -> NDArray[Any]:
+    """Each click takes its first `count` in one random order of all the batch's articles.
+
+    For each click that is a uniform draw, but clicks pick the same articles where they can, so
+    there are fewer to encode.
+    """
+    distinct, inverse = np.unique(skipped, return_inverse=True)
+    order = (rng.random(len(distinct)) + (distinct < 0))[inverse.reshape(skipped.shape)]
+    return np.take_along_axis(skipped, order.argsort(1)[:, :count], 1)
 
 
 def _shuffled_runs(readers: NDArray[Any], longest: int, rng: np.random.Generator) -> NDArray[Any]:

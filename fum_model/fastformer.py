@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fum_model.config import ModelConfig, Shape
@@ -83,17 +82,13 @@ class Fastformer(FineModel):
         scaled = tiles.gather(lexicon.v) * tiles.users.spread(key)[:, None]
         hidden = product(scaled.flatten(0, 1), lexicon.out_hidden)
         hidden = add_rows(hidden + lexicon.q_hidden.index_select(0, tiles.rows), tiles.places)
-        alpha = self.token_pool.weights_from(hidden, documents.by_click).repeat_interleave(2)
+        alpha = self.token_pool.weights_from(hidden, documents.by_click)
 
         # g_i is linear in v_i and q_i, so those are pooled first and W_o is applied once.
-        starts = documents.by_click.rows if split else documents.by_click.starts
-        owners = documents.by_user if split else documents.users
-        v, q = (
-            F.embedding_bag(
-                documents.pairs.flatten(), table, 2 * starts, mode="sum", per_sample_weights=alpha
-            )
-            for table in (lexicon.v, lexicon.q)
-        )
+        bags, owners = documents.by_click, documents.users
+        if split:
+            bags, owners = Segments(torch.ones_like(bags.rows)), documents.by_user
+        v, q = (bags.sum_from(table, documents.pairs, alpha) for table in (lexicon.v, lexicon.q))
         return product(v * owners.spread(key), lexicon.out) + q
 
     def _global_query(self, digests: Tensor, documents: Documents) -> Tensor:

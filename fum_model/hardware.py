@@ -75,4 +75,4 @@ class _OneDnnProduct(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor]:
         x, weight = ctx.saved_tensors
-        return product(grads[0], weight.T), grads[0].T @ x
+        return product(grads[0], weight.T), product(grads[0].T, x.T)

@@ -51,10 +51,7 @@ class Similarity(nn.Module):
         return share * (self.log_scale[0] + (0.5 + self.log_scale[1]) * length + 0.5).exp()
 
     def forward(self, vectors: Tensor, clicks: Tensor, users: Segments) -> Tensor:
-        weights = self.weights(users)
-        return self.general_taste() + F.embedding_bag(
-            clicks, vectors, users.starts, mode="sum", per_sample_weights=weights
-        )
+        return self.general_taste() + users.sum_from(vectors, clicks[:, None], self.weights(users))
 
 
 class Statistics(nn.Module):

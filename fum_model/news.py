@@ -13,6 +13,9 @@ from fum_model.packing import Segments, add_rows, present
 from fum_model.words import Text
 
 
+SHORT = 5  # texts of at most this many tokens, such as topic labels, repeat a lot
+
+
 class ConvolutionPool(nn.Module):
     """NAML's text encoder: a zero-padded convolution, ReLU, then `Att`."""
 
@@ -56,7 +59,11 @@ class NewsEncoder(nn.Module):
         for encoder, slots in zip(self.texts, self.slots, strict=True):
             words, rows = text.take(slice(None), slots)
             has_text.append((rows >= 0).any(1))
-            vectors.append(encoder(encoder.project(words), rows[rows >= 0], present(rows >= 0)))
+            same: Tensor | None = None
+            if rows.shape[1] <= SHORT and len(rows):
+                rows, same = rows.unique(dim=0, return_inverse=True)
+            encoded = encoder(encoder.project(words), rows[rows >= 0], present(rows >= 0))
+            vectors.append(encoded if same is None else encoded.index_select(0, same))
         mask = torch.stack(has_text, 1)
         return self.genre_pool(self.dropout(torch.stack(vectors, 1)[mask]), present(mask))
 

@@ -1,6 +1,6 @@
 """Ragged data without padding: rows laid end to end, in consecutive segments."""
 
-from functools import cached_property
+from functools import cached_property, reduce
 
 import torch
 import torch.nn.functional as F
@@ -45,7 +45,20 @@ class Segments:
 
     def sum(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
         """[rows, width] -> [segments, width]; zeros for an empty segment."""
+        if _needs_gradient(x):
+            weighted = x if weights is None else x * weights[:, None]
+            return x.new_zeros(len(self), x.shape[1]).index_add_(0, self.owner, weighted)
         return F.embedding_bag(self.rows, x, self.starts, mode="sum", per_sample_weights=weights)
+
+    def sum_from(self, table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+        """`sum(add_rows(table, rows), weights)`."""
+        if _needs_gradient(table):
+            return self.sum(add_rows(table, rows), weights)
+        each = rows.shape[1]
+        weights = weights.repeat_interleave(each)
+        return F.embedding_bag(
+            rows.flatten(), table, each * self.starts, mode="sum", per_sample_weights=weights
+        )
 
     def count(self, amounts: Tensor) -> Tensor:
         """`sum` for integers: [rows] -> [segments]."""
@@ -78,4 +91,11 @@ def present(mask: Tensor) -> Segments:
 
 def add_rows(table: Tensor, rows: Tensor) -> Tensor:
     """`table[rows].sum(1)`, without building `table[rows]`."""
+    if _needs_gradient(table):
+        return reduce(torch.add, (table.index_select(0, column) for column in rows.T))
     return F.embedding_bag(rows, table, mode="sum")
+
+
+def _needs_gradient(x: Tensor) -> bool:
+    """`embedding_bag` is the fastest way forward, and several times the slowest way back."""
+    return x.requires_grad and torch.is_grad_enabled()

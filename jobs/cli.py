@@ -145,6 +145,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _call(options: dict[str, Any]) -> dict[str, Any]:
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # PyTorch: large tensors on huge pages
     from jobs.job import Job
     from pipelines.settings import read_yaml
 

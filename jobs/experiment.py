@@ -1,6 +1,5 @@
 """`fum experiment`: train and evaluate several models over several seeds. None is promoted."""
 
-import time
 from collections.abc import Sequence
 from datetime import datetime
 from functools import reduce

@@ -53,7 +53,7 @@ def local_options(workspace: Workspace, settings: Spark) -> dict[str, str]:
         "spark.master": settings.master,
         "spark.app.name": "fum",
         "spark.driver.memory": settings.memory,
-        "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",
+        "spark.driver.extraJavaOptions": "-XX:+IgnoreUnrecognizedVMOptions -XX:+UseParallelGC -XX:+UseTransparentHugePages",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
