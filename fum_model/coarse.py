@@ -55,5 +55,9 @@ CoarseModel = SelfAttentionPool | ClickPool | ClickGRU
 
 def coarse_model(config: ModelConfig) -> CoarseModel | None:
     if config.coarse == "attention":
-        return SelfAttentionPool(config.width, config)
+        # With values passed through unchanged, a user starts as the mean of what they read, and
+        # so a score starts as a similarity rather than as noise.
+        model = SelfAttentionPool(config.width, config)
+        nn.init.eye_(model.qkv.weight.data[2 * config.width :])
+        return model
     return {"pooling": ClickPool, "gru": ClickGRU, "none": lambda _: None}[config.coarse](config)

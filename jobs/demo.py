@@ -12,9 +12,8 @@ from pipelines.progress import log
 
 SETTINGS = {
     "text.model": "corpus",
-    "train.epochs": 15,
-    "train.batch": 32,
-    "train.learning_rate": 0.005,
+    "train.epochs": 20,
+    "train.learning_rate": 0.003,
 }
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 START = datetime(2024, 3, 1, tzinfo=UTC)
-DAYS, ARTICLES_A_DAY, SHOWN = 4, 72, 8
+DAYS, SHOWN = 4, 8
 SUBJECTS = {
     "title": {
         "football": ("striker", "goalkeeper", "referee", "derby"),
@@ -46,14 +46,17 @@ class Article(NamedTuple):
 
 
 def write_log(
-    folder: Path, users: int = 400, seed: int = 0, shuffle_training_labels: bool = False
+    folder: Path,
+    users: int = 400,
+    articles_a_day: int = 160,
+    shuffle_training_labels: bool = False,
 ) -> None:
     """`news.tsv`, `behaviors.tsv` and `entities.csv`. Ids start with their article's subject."""
-    rng, subjects = random.Random(seed), list(GENRE_OF)
+    rng, subjects = random.Random(0), list(GENRE_OF)
     articles = [
         Article(f"{subjects[n % len(subjects)]}-d{day + 1}n{n}", subjects[n % len(subjects)], day)
         for day in range(-1, DAYS)
-        for n in range(ARTICLES_A_DAY)
+        for n in range(articles_a_day)
     ]
     news, entities = zip(*(_news_row(rng, a, n) for n, a in enumerate(articles)), strict=True)
     rows = [
@@ -90,7 +93,9 @@ def _news_row(rng: random.Random, article: Article, number: int) -> tuple[str, s
 
 
 def _visits(rng: random.Random, user: int, articles: list[Article], shuffle: bool) -> list[str]:
-    likes = rng.sample(list(GENRE_OF), 2)
+    likes = (
+        rng.sample(list(GENRE_OF), 2) if user else ["space", "baking"]
+    )  # the demo shows this one
     older = [a.id for a in articles if a.day < 0 and a.subject in likes]
     history = " ".join(rng.sample(older, rng.randint(4, 10)) if user % 25 < 24 else [])
     rows = []

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from pyarrow.parquet import filters_to_expression
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
@@ -30,4 +31,6 @@ class Lookup:
 
         filters = [(name, "in", values) for name, values in among.items()]
         found = DeltaTable((self.workspace.tables / table).url)
-        return found.to_pyarrow_table(filters=filters or None).to_pylist()
+        return (
+            found.to_pyarrow_dataset().to_table(filter=filters_to_expression(filters)).to_pylist()
+        )

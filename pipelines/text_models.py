@@ -70,14 +70,14 @@ def _narrowed(vectors: Vectors, width: int) -> Vectors:
 
 
 def choose_model(corpus: Sequence[str]) -> str:
-    name = ENGLISH if _covers(_tokenizer_file(ENGLISH), corpus) else MULTILINGUAL
+    name = ENGLISH if _covers(tokenizer_file(ENGLISH), corpus) else MULTILINGUAL
     log.info(f"Text model: {name}")
     return name
 
 
-def _covers(tokenizer_file: Path, corpus: Sequence[str]) -> bool:
+def _covers(file: Path, corpus: Sequence[str]) -> bool:
     """A tokenizer shatters the words of a language that its model has not learned."""
-    tokenizer = Tokenizer.from_file(str(tokenizer_file))
+    tokenizer = Tokenizer.from_file(str(file))
     tokenizer.no_padding()
     words = re.findall(r"[^\W\d_]+", " ".join(corpus[:: len(corpus) // 5000 + 1]))
     pieces = [e.tokens for e in tokenizer.encode_batch(words, add_special_tokens=False)]
@@ -89,7 +89,7 @@ def _covers(tokenizer_file: Path, corpus: Sequence[str]) -> bool:
     return count <= MAX_PIECES_PER_WORD * expected
 
 
-def _tokenizer_file(name: str) -> Path:
+def tokenizer_file(name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     if os.path.isfile(Path(name, "tokenizer.json")):
@@ -106,7 +106,7 @@ def _tokenizer_file(name: str) -> Path:
 def _from_hugging_face(
     name: str, text: Text, corpus: Sequence[str], sentences: bool
 ) -> tuple[Any, Build]:
-    file = _tokenizer_file(name)
+    file = tokenizer_file(name)
     if name != MULTILINGUAL and not _covers(file, corpus):
         log.warning(f"{name} does not seem to cover the language of these articles; try `auto`")
 

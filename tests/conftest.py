@@ -16,6 +16,10 @@ from pipelines.workspace import Workspace
 from tests.driving import LAST_DAY, QUICK
 
 
+# Thread pools that spin while they wait would starve Spark on a small machine.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not os.getenv("FUM_TEST_DATA"):
@@ -44,7 +48,7 @@ def store(spark, tmp_path):
 @pytest.fixture(scope="session")
 def log(tmp_path_factory):
     folder = tmp_path_factory.mktemp("log")
-    write_log(folder, users=100)
+    write_log(folder, users=100, articles_a_day=72)
     return folder
 
 

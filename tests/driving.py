@@ -16,7 +16,9 @@ QUICK_FLAGS = [f"--set={key}={value}" for key, value in QUICK.items()]
 
 
 def table(job, name, *order):
-    frame = DeltaTable((job.workspace.tables / name).url).to_pandas()
+    frame = (
+        DeltaTable((job.workspace.tables / name).url).to_pyarrow_dataset().to_table().to_pandas()
+    )
     return frame.sort_values(list(order), ignore_index=True) if order else frame
 
 

@@ -1,0 +1,135 @@
+"""Times every stage, and prints each as a ratio to its baseline from the same run."""
+
+import argparse
+import shutil
+from pathlib import Path
+from typing import Any
+
+from benchmarks.logs import log_folder, write_next_hour
+from benchmarks.timing import fum, timed
+
+END, NEXT = "2019-11-15", "2019-11-15T01:00"
+FEW_STEPS = "--set=train.validation_share=0 --set=train.max_steps="
+WEEK = "--set=candidates.max_age=7d"
+PARTS = ("encode", "score", "train", "scale", "commands")
+
+
+class Bench:
+    def __init__(self, root: Path, scale: float, seed: int) -> None:
+        self.root, self.scale, self.seed = root, scale, seed
+
+    def log(self, users: int, visits: int = 1) -> Path:
+        return log_folder(self.root, round(users * self.scale), visits, self.seed)
+
+    def workspace(self, name: str) -> Path:
+        """A new one, with only the tokens and sentence vectors that earlier parts made."""
+        folder = self.root / name
+        shutil.rmtree(folder, ignore_errors=True)
+        if (self.root / "text").exists():
+            shutil.copytree(self.root / "text", folder)
+        return folder
+
+    def keep_text(self, workspace: Path) -> None:
+        for part in ("text", "tables/article_tokens") * (not (self.root / "text").exists()):
+            shutil.copytree(workspace / part, self.root / "text" / part)
+
+    def encode(self) -> None:
+        rates = timed("benchmarks.model_only", self.log(200_000), "--encode")
+        show("encode, model only", rates, rates["users"], rates["textbook_users"])
+
+    def score(self) -> None:
+        log, workspace = self.log(200_000), self.workspace("score")
+        fum(workspace, "ingest", log)
+        versions = {}
+        for preset in ("default", "paper"):
+            line = f"train --until=2019-11-10 --preset={preset} {FEW_STEPS}3"
+            versions[preset] = fum(workspace, line)["model_version"]
+            self.keep_text(workspace)
+        for label, as_of in (("score", END), ("score again, 5% changed", NEXT)):
+            if as_of == NEXT:
+                fum(workspace, "ingest", write_next_hour(log, self.root / "next", 0.05))
+            textbook = timed("benchmarks.model_only", log)["textbook_users"]
+            for preset, version in versions.items():
+                result = fum(
+                    workspace, f"score --as-of={as_of} --model={version} --variant={preset} {WEEK}"
+                )
+                title = f"{label}, {preset} ({result['users_encoded']:,} encoded)"
+                show(title, result, result["users"] / result["wall"], textbook)
+
+    def train(self) -> None:
+        log, workspace = self.log(3_000, 3), self.workspace("train")
+        fum(workspace, "ingest", log)
+        fum(workspace, f"prepare --until={END} --preset=paper")
+        textbook = timed("benchmarks.model_only", log)["textbook_clicks"]
+        result = fum(workspace, f"train --until={END} --preset=paper --workers=2")
+        show("train, paper, 2 workers", result, result["clicks_trained"] / result["wall"], textbook)
+
+    def scale_up(self) -> None:
+        totals = []
+        for users in (100_000, 1_000_000):
+            log, workspace = self.log(users), self.workspace(f"scale-{users}")
+            lines = {
+                "ingest": f"ingest {log}",
+                "prepare": f"prepare --until={END} {FEW_STEPS}50",
+                "train": f"train --until={END} {FEW_STEPS}50",
+                "score": f"score --as-of={END} {WEEK}",
+            }
+            if not (self.root / "text").exists():
+                fum(workspace, "ingest", log)
+                fum(workspace, lines["prepare"])
+                self.keep_text(workspace)
+                workspace = self.workspace(workspace.name)
+            walls = {}
+            for name, line in lines.items():
+                show(f"{name}, {log.name}", result := fum(workspace, line))
+                walls[name] = result["wall"]
+            totals.append(walls)
+        show(
+            f"bare Spark, {log.name}",
+            bare := timed("benchmarks.bare_spark", log, self.root / "bare"),
+        )
+        print(
+            f"ingest and prepare: {(walls['ingest'] + walls['prepare']) / bare['wall']:.1f}x bare Spark"
+        )
+        print(
+            "ten times the users:",
+            *(f"{n} {walls[n] / totals[0][n]:.1f}x" for n in walls),
+            flush=True,
+        )
+
+    def commands(self) -> None:
+        day = "--from=2019-11-14T22:00 --to=2019-11-15"
+        for users in (2_000, 100_000):
+            log, workspace = self.log(users), self.workspace("commands")
+            fum(workspace, "ingest", log)
+            fum(workspace, f"train --until=2019-11-10 {FEW_STEPS}3")
+            self.keep_text(workspace)
+            lines = [f"{name} {day}" for name in ("evaluate", "backfill", "backtest")]
+            for line in [*lines, "show U1", "report", "rollback lists", "maintain", "erase U1"]:
+                show(f"{line.split()[0]}, {log.name}", fum(workspace, line))
+
+
+def show(title: str, result: dict[str, Any], rate: float = 0, baseline: float = 0) -> None:
+    line = f"{title:<52}{result['wall']:7.1f} s  driver {result['driver_gib']:.1f}, all {result['total_gib']:4.1f} GiB"
+    print(
+        line + (f"  {rate:,.0f}/s = {rate / baseline:.1f}x {baseline:.2f}/s" if rate else ""),
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: all)")
+    parser.add_argument("--folder", type=Path, default=Path("build/benchmarks"))
+    parser.add_argument("--scale", type=float, default=1, help="multiplies every number of users")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(PARTS):
+        parser.error(f"unknown part {unknown.pop()}")
+    bench = Bench(args.folder.absolute(), args.scale, args.seed)
+    for part in args.parts or PARTS:
+        getattr(bench, "scale_up" if part == "scale" else part)()
+
+
+if __name__ == "__main__":
+    main()
