@@ -88,9 +88,8 @@ class Bench:
             f"bare Spark, {log.name}",
             bare := timed("benchmarks.bare_spark", log, self.root / "bare"),
         )
-        print(
-            f"ingest and prepare: {(walls['ingest'] + walls['prepare']) / bare['wall']:.1f}x bare Spark"
-        )
+        ratio = (walls["ingest"] + walls["prepare"]) / bare["wall"]
+        print(f"ingest and prepare: {ratio:.1f}x bare Spark")
         print(
             "ten times the users:",
             *(f"{n} {walls[n] / totals[0][n]:.1f}x" for n in walls),
@@ -110,7 +109,8 @@ class Bench:
 
 
 def show(title: str, result: dict[str, Any], rate: float = 0, baseline: float = 0) -> None:
-    line = f"{title:<52}{result['wall']:7.1f} s  driver {result['driver_gib']:.1f}, all {result['total_gib']:4.1f} GiB"
+    memory = f"driver {result['driver_gib']:.1f}, all {result['total_gib']:4.1f} GiB"
+    line = f"{title:<52}{result['wall']:7.1f} s  {memory}"
     print(
         line + (f"  {rate:,.0f}/s = {rate / baseline:.1f}x {baseline:.2f}/s" if rate else ""),
         flush=True,

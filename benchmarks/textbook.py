@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -88,6 +89,6 @@ def textbook_rates(tokens: Tensor, histories: Tensor, batch: int = 2) -> tuple[f
         for document in documents.split(batch):
             step(document).sum().item()
             times.append(time.perf_counter())
-        return batch / statistics.median(b - a for a, b in zip(times[1:], times[2:], strict=False))
+        return batch / statistics.median(b - a for a, b in pairwise(times[1:]))
 
     return rate(torch.no_grad()(model.users)), rate(learn)

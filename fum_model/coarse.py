@@ -60,4 +60,6 @@ def coarse_model(config: ModelConfig) -> CoarseModel | None:
         model = SelfAttentionPool(config.width, config)
         nn.init.eye_(model.qkv.weight.data[2 * config.width :])
         return model
-    return {"pooling": ClickPool, "gru": ClickGRU, "none": lambda _: None}[config.coarse](config)
+    if config.coarse == "pooling":
+        return ClickPool(config)
+    return ClickGRU(config) if config.coarse == "gru" else None

@@ -4,6 +4,7 @@ Both vectors are [FUM's part; sentence similarity; statistics], less the parts s
 A history is a row of article numbers, newest first, filled up with -1.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -19,7 +20,11 @@ from fum_model.packing import Segments, present
 from fum_model.windowed import Longformer, Poolingformer
 from fum_model.words import Text, Words
 
-FINE_MODELS = {"fastformer": Fastformer, "longformer": Longformer, "poolingformer": Poolingformer}
+FINE_MODELS: dict[str, Callable[[ModelConfig, Shape], FineModel]] = {
+    "fastformer": Fastformer,
+    "longformer": Longformer,
+    "poolingformer": Poolingformer,
+}
 GAIN_PACE = 3  # the gain starts at zero, and moves this many times as fast as other weights
 CPU_CHUNK, GPU_CHUNK = 2**21, 2**28  # tokens times width that are read at once outside training
 

@@ -1,6 +1,7 @@
 """The news encoder: a vector for each genre of an article, then `Att` over those present."""
 
 from itertools import accumulate
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +12,6 @@ from fum_model.config import GENRES, Genre, ModelConfig, Shape
 from fum_model.hardware import Projection
 from fum_model.packing import Segments, add_rows, present
 from fum_model.words import Text
-
 
 SHORT = 5  # texts of at most this many tokens, such as topic labels, repeat a lot
 
@@ -56,6 +56,7 @@ class NewsEncoder(nn.Module):
     def forward(self, text: Text) -> Tensor:
         """[articles, width]; zeros for an article without text."""
         vectors, has_text = [], []
+        encoder: Any
         for encoder, slots in zip(self.texts, self.slots, strict=True):
             words, rows = text.take(slice(None), slots)
             has_text.append((rows >= 0).any(1))

@@ -56,7 +56,7 @@ def backfill(
         if dry_run:
             run.summary |= _plan(job, run, todo)
             return run.summary
-        rows = []
+        rows: list[runs.Run] = []
         owner = (
             (lambda t: t - (t - cutoffs[0]) % period) if period else (lambda t: models[t].version)
         )
@@ -67,9 +67,7 @@ def backfill(
             )
             own = chosen.governing(job.settings)
             for batch in _batches(job, run, times):
-                log.info(
-                    f"Cut-offs {show(batch[0])} to {show(batch[-1])}, {len(rows)} of {len(todo)} done"
-                )
+                log.info(f"Cut-offs {len(rows) + 1} to {len(rows) + len(batch)} of {len(todo)}")
                 rows += score_cutoffs(run, chosen, own, batch, variant, step)
                 run.flush()
         if failed := [row for row in rows if row["outcome"] == "failed"]:

@@ -48,7 +48,7 @@ def backtest_range(job: Job, run: Run, first: datetime, last: datetime, variant:
             f"Leaving out {len(in_range) - len(fair)} cut-offs whose model had seen later data"
         )
     with stage(f"Backtesting {len(fair)} cut-offs"):
-        ends = {as_of: successor.get(as_of, row["valid_until"]) for as_of, row in fair.items()}
+        ends = {as_of: successor.get(as_of) or row["valid_until"] for as_of, row in fair.items()}
         result = measure(run.store, run.inputs, variant, ends)
         result.overall["cutoffs_left_out"] = len(in_range) - len(fair)
         if result.overall["lists"] and (costs := _rule_costs(job, run, fair, result.lists)):

@@ -105,11 +105,9 @@ def parser() -> argparse.ArgumentParser:
             argument_default=argparse.SUPPRESS,
         )
         for argument in arguments.split():
-            flag, required = (
-                argument.removesuffix("!"),
-                {"required": True} if "!" in argument else {},
-            )
-            command.add_argument(flag, **ARGUMENTS[flag] | required)
+            flag = argument.removesuffix("!")
+            action = command.add_argument(flag, **ARGUMENTS[flag])
+            action.required |= argument != flag
         shared = command.add_argument_group("for every command")
         folder = "fum-demo" if name == "demo" else "fum-workspace"
         shared.add_argument(

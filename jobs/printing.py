@@ -44,9 +44,7 @@ def _reader(reader: Mapping[str, Any]) -> Iterator[str]:
     yield f"{reader['user_id']} at {reader['as_of']}, model version {reader['model_version']}"
     yield ""
     yield (
-        f"History, newest first ({len(history)}):"
-        if history
-        else "No history, so the list is the popular one."
+        f"History, newest first ({len(history)}):" if history else "No history: the popular list."
     )
     for article in history[:HISTORY_SHOWN]:
         yield f"  {article['title']}  [{article['article_id']}]"
@@ -54,7 +52,7 @@ def _reader(reader: Mapping[str, Any]) -> Iterator[str]:
         yield f"  and {len(history) - HISTORY_SHOWN} more"
     yield from ("", "List, with the parts that add up to each score:")
     for reason in reader["reasons"]:
-        yield f"{reason['rank']:>3}. {reason['score']:6.2f}  {reason['title']}  [{reason['article_id']}]"
+        yield "{rank:>3}. {score:6.2f}  {title}  [{article_id}]".format(**reason)
         strongest, rest = reason["clicks"][:CLICKS_SHOWN], reason["clicks"][CLICKS_SHOWN:]
         parts = [
             (

@@ -20,9 +20,7 @@ def prepare(job: Job, until: When) -> Summary:
     end = job.time(until)
     settings, start_from = _starting_point(job, end)
     with job.run("prepare") as run:
-        tensors = prepare_tensors(
-            run.store, run.inputs, settings, end, start_from and start_from.text
-        )
+        tensors = prepare_tensors(run.store, run.inputs, settings, end, start_from)
         run.summary |= {"examples": tensors.examples, "path": tensors.folder.url}
     return run.summary
 
@@ -65,13 +63,13 @@ def fit_model(job: Job, run: Run, until: datetime, workers: int, **tags: str) ->
 
     settings, start_from = _starting_point(job, until)
     recipe, registry, workspace = recipe_of(job, until), job.registry, job.workspace
-    checkpoints = workspace.checkpoints / fingerprint(recipe, start_from and start_from.folder.name)
+    checkpoints = workspace.checkpoints / fingerprint(
+        recipe, start_from.folder.name if start_from else None
+    )
     tensors = _tensors_under_way(job, checkpoints)
     if not tensors:
         checkpoints.remove()
-        tensors = prepare_tensors(
-            run.store, run.inputs, settings, until, start_from and start_from.text
-        )
+        tensors = prepare_tensors(run.store, run.inputs, settings, until, start_from)
         (checkpoints / "tensors.json").write_json(tensors.folder.name)
     plan = Plan(tensors, settings, until, start_from, checkpoints, workspace.models / unique_name())
     about = {"until": show(until), "workers": workers, "input_versions": tensors.versions}

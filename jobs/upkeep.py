@@ -23,9 +23,8 @@ def rollback(job: Job, what: str, as_of: When | None = None, variant: str = "mai
         published = publishing.published_cutoff(run.tables, variant)
         target = target or max((t for t in written if published and t < published), default=None)
         if not target or target not in written:
-            raise FumError(
-                f"there are no {variant} lists {f'at {as_of}' if as_of else 'before the published ones'}"
-            )
+            when = f"at {as_of}" if as_of else "before the published ones"
+            raise FumError(f"there are no {variant} lists {when}")
         rows = run.tables.read("recommendations").where(publishing.of_cutoffs([target], variant))
         version = written[target]["model_version"]
         publishing.publish(run.tables, publishing.as_lists(rows), target, variant, version)

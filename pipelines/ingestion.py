@@ -10,7 +10,7 @@ from pipelines import runs
 from pipelines.schemas import TABLES
 from pipelines.screening import Screened
 from pipelines.store import Store
-from pipelines.tables import INSERT, Tables, collect, conform
+from pipelines.tables import Tables, collect, conform
 
 IMPRESSION_KEY = ["impression_id", "user_id", "shown_at"]
 CLICK_KEY = ["user_id", "article_id", "origin", "clicked_at"]
@@ -67,15 +67,17 @@ def _merge_fields(tables: Tables, name: str, rows: DataFrame, key: list[str]) ->
     if "updated_at" in kinds:
         differs = f"({differs}) AND coalesce(new.updated_at >= old.updated_at, true)"
     assignments = ", ".join(f"{field} = {value}" for field, value in merged.items())
-    update = [f"WHEN MATCHED AND {differs} THEN UPDATE SET {assignments}"] * tables.exists(name)
-    return tables.merge(name, rows.groupBy(key).agg(*map(latest, kinds)), key, *update, INSERT)
+    return tables.merge(
+        name, rows.groupBy(key).agg(*map(latest, kinds)), key, f"({differs})", assignments
+    )
 
 
 def _merge_events(
     store: Store, impressions: DataFrame | None, reads: DataFrame | None
 ) -> dict[str, int]:
     """Impressions are written last: until they are, a rerun still sees them as new."""
-    tables, clicks, counts = store.tables, [], {}
+    tables, clicks = store.tables, []
+    counts: dict[str, int] = {}
     changed = None
     if reads is not None:
         clicks.append(conform(reads, "clicks").distinct())
@@ -89,19 +91,14 @@ def _merge_events(
     arriving = reduce(DataFrame.union, clicks)
     if runs.any_written(tables):
         counts["cutoffs_outdated"] = _mark_outdated(tables, arriving, changed)
-    corrects = changed is not None and "dropped" in changed.columns
-    if changed is not None and corrects:
+    if changed is not None and "dropped" in changed.columns:
         dropped = _logged_clicks(changed.withColumn("clicked", F.col("dropped")))
         if not dropped.isEmpty():
-            tables.merge("clicks", dropped, CLICK_KEY, "WHEN MATCHED THEN DELETE")
-    earlier = ["WHEN MATCHED AND new.listed_at < old.listed_at THEN UPDATE SET *"]
-    counts["clicks"] = tables.merge(
-        "clicks", arriving, CLICK_KEY, *earlier * tables.exists("clicks"), INSERT
-    )
+            tables.merge("clicks", dropped, CLICK_KEY, action="WHEN MATCHED THEN DELETE")
+    counts["clicks"] = tables.merge("clicks", arriving, CLICK_KEY, "new.listed_at < old.listed_at")
     if changed is not None:
-        update = ["WHEN MATCHED THEN UPDATE SET *"] * corrects
         counts["impressions"] = tables.merge(
-            "impressions", conform(changed, "impressions"), IMPRESSION_KEY, *update, INSERT
+            "impressions", conform(changed, "impressions"), IMPRESSION_KEY, "true"
         )
     return counts
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from pipelines.schemas import TABLES
-from pipelines.tables import INSERT, Tables
+from pipelines.tables import Tables
 from pipelines.times import show
 
 KEY = [name for name in TABLES["metrics"].columns if name != "value"]
@@ -24,6 +24,4 @@ def save_metrics(
         for metric, value in figures.items()
         if value is not None
     ]
-    tables.merge(
-        "metrics", tables.frame("metrics", rows), KEY, "WHEN MATCHED THEN UPDATE SET *", INSERT
-    )
+    tables.merge("metrics", tables.frame("metrics", rows), KEY, "new.value <> old.value")

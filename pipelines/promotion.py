@@ -27,7 +27,7 @@ def judge(
     if champion and champion.until > end:
         return Verdict(f"the champion is newer: it has seen data until {show(champion.until)}")
     if start >= end or inputs.shown_between(start, end).isEmpty():
-        return Verdict(champion and "there is no slice that neither it nor the champion has seen")
+        return Verdict("there is no slice that neither model has seen" if champion else None)
     with stage(f"Validating from {show(start)} to {show(end)}"):
         metrics = mean_metrics(rerank(store, inputs, model, settings, start, end))
         figures = {f"validation_{name}": value for name, value in metrics.items()}

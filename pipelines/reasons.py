@@ -171,7 +171,7 @@ def _slot_words(text: TextModel, texts: Texts, article: int) -> list[str]:
     for genre, length in zip(GENRES, text.card["lengths"], strict=True):
         source = texts[genre][article]
         (encoding,) = text.encodings([source])
-        spans = [encoding.word_to_chars(word) for word in encoding.word_ids[:length]]
+        spans = [encoding.word_to_chars(word or 0) or (0, 0) for word in encoding.word_ids[:length]]
         words += [source[start:end].strip(" .,:;!?\"'()").lower() for start, end in spans] + [
             ""
         ] * (length - len(spans))

@@ -35,6 +35,6 @@ def any_written(tables: Tables) -> bool:
 def mark_outdated(tables: Tables, earliest: datetime) -> int:
     """Flag the cut-offs that an event at `earliest` comes too late for. Returns how many."""
     statement = (
-        f"UPDATE {{}} SET outdated = true WHERE {IS_WRITTEN} AND NOT outdated AND as_of > :at"
+        f"UPDATE {{}} SET outdated = true WHERE {IS_WRITTEN} AND NOT outdated AND as_of > {{}}"
     )
-    return sum(row[0] for row in tables.run("runs", statement, at=earliest))
+    return sum(row[0] for row in tables.run("runs", statement, earliest))

@@ -17,6 +17,7 @@ from pipelines.progress import stage
 from pipelines.settings import Spark
 from pipelines.workspace import Workspace, on_databricks
 
+JVM_OPTIONS = "-XX:+IgnoreUnrecognizedVMOptions -XX:+UseParallelGC -XX:+UseTransparentHugePages"
 NO_JAVA = (
     "Spark needs Java 17 or 21: install it with `sudo apt-get install openjdk-17-jre-headless` "
     "or `brew install openjdk@17`"
@@ -53,7 +54,7 @@ def local_options(workspace: Workspace, settings: Spark) -> dict[str, str]:
         "spark.master": settings.master,
         "spark.app.name": "fum",
         "spark.driver.memory": settings.memory,
-        "spark.driver.extraJavaOptions": "-XX:+IgnoreUnrecognizedVMOptions -XX:+UseParallelGC -XX:+UseTransparentHugePages",
+        "spark.driver.extraJavaOptions": JVM_OPTIONS,
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",

@@ -209,7 +209,7 @@ def load_settings(
 ) -> Settings:
     if preset not in PRESETS:
         raise FumError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
-    from_file = {}
+    from_file: Any = {}
     if config:
         try:
             with fsspec.open(config, "rb") as file:

@@ -6,13 +6,14 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Sequence
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, TypeVar
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from pipelines.schemas import LATEST_LISTS, TABLES
+from pipelines.times import show
 from pipelines.workspace import Workspace
 
 T = TypeVar("T")
@@ -20,9 +21,14 @@ ATTEMPTS = 8
 CONFLICT = re.compile(r"Concurrent\w+Exception|DELTA_CONCURRENT|(Protocol|Metadata)Changed")
 
 
-def text_literal(text: str) -> str:
-    """`text` as Spark SQL, for the few places that take no parameters."""
-    return "'" + text.replace("\\", "\\\\").replace("'", "\\'").replace("$", "\\u0024") + "'"
+def literal(value: str | date) -> str:
+    """`value` as Spark SQL. Delta's statements do not all take parameters."""
+    if isinstance(value, datetime):
+        return f"TIMESTAMP '{show(value)}'"
+    if isinstance(value, date):
+        return f"DATE '{value}'"
+    # Spark would replace ${name} even inside quotes.
+    return "'" + value.replace("\\", "\\\\").replace("'", "\\'").replace("$", "\\u0024") + "'"
 
 
 class Tables:
@@ -71,27 +77,39 @@ class Tables:
         """In one commit, put `rows` in the place of those that match `where`."""
         self._save(name, rows, "overwrite", replaceWhere=where)
 
-    def merge(self, name: str, rows: DataFrame, keys: Sequence[str], *actions: str) -> int:
-        """MERGE `rows` (`new`) into the table (`old`), by default inserting those that it lacks.
+    def merge(
+        self,
+        name: str,
+        rows: DataFrame,
+        keys: Sequence[str],
+        update_if: str | None = None,
+        update: str = "*",
+        action: str = "WHEN NOT MATCHED THEN INSERT *",
+    ) -> int:
+        """Insert the `rows` (`new`) that the table (`old`) lacks, and update those that it has
+        where `update_if` holds. Returns how many rows changed.
 
-        Returns how many rows changed.
+        The update is left out if it matches nothing, because Delta would commit all the same.
         """
         view = f"fum_{uuid.uuid4().hex}"
         rows.createTempView(view)
-        same = " AND ".join(f"old.{key} <=> new.{key}" for key in keys)
-        statement = f"MERGE INTO {self.sql_name(name)} old USING {view} new ON {same} "
-        statement += " ".join(actions or [INSERT])
+        old, same = self.sql_name(name), " AND ".join(f"old.{key} <=> new.{key}" for key in keys)
+        matches = f"SELECT 1 FROM {old} old JOIN {view} new ON {same} WHERE {update_if}"
         try:
+            if update_if and self.exists(name) and not self.spark.sql(matches).isEmpty():
+                action = f"WHEN MATCHED AND {update_if} THEN UPDATE SET {update} {action}"
+            statement = f"MERGE INTO {old} old USING {view} new ON {same} {action}"
             return self.change(name, lambda: self.spark.sql(statement).collect()[0][0])
         finally:
             self.spark.sql(f"DROP VIEW {view}")
 
-    def run(self, name: str, statement: str, **parameters: Any) -> list[Any]:
-        """Run a statement that changes the table, if there is one. `{}` stands for its name."""
+    def run(self, name: str, statement: str, *values: str | date) -> list[Any]:
+        """Run a statement that changes the table, if there is one. The first `{}` stands for
+        the table, and the others for `values`."""
         if not self.exists(name):
             return []
-        statement = statement.format(self.sql_name(name))
-        return self.change(name, lambda: self.spark.sql(statement, parameters or None).collect())
+        statement = statement.format(self.sql_name(name), *map(literal, values))
+        return self.change(name, lambda: self.spark.sql(statement).collect())
 
     def change(self, name: str, write: Callable[[], T]) -> T:
         """Create the table if need be and write, trying again when another writer wins."""
@@ -119,7 +137,7 @@ class Tables:
             return
         schema = TABLES[name]
         columns = ", ".join(
-            f"`{column}` {kind} COMMENT {text_literal(comment)}"
+            f"`{column}` {kind} COMMENT {literal(comment)}"
             for column, (kind, comment) in schema.columns.items()
         )
         partitions = f"PARTITIONED BY ({', '.join(schema.partitions)})" * bool(schema.partitions)
@@ -128,7 +146,7 @@ class Tables:
             self.spark.sql(f"CREATE SCHEMA IF NOT EXISTS {namespace}")
         self.spark.sql(
             f"CREATE TABLE IF NOT EXISTS {self.sql_name(name)} ({columns}) USING delta "
-            f"{partitions} COMMENT {text_literal(schema.comment)} "
+            f"{partitions} COMMENT {literal(schema.comment)} "
             # Some platforms turn these on, and then `deltalake` cannot read the table.
             "TBLPROPERTIES ('delta.enableDeletionVectors' = 'false')"
         )
@@ -136,22 +154,19 @@ class Tables:
     def create_latest_lists(self, temporary: bool) -> None:
         """The `latest_lists` view. Only a catalog can keep it beyond the session."""
         columns = ", ".join(
-            f"`{name}` COMMENT {text_literal(comment)}"
+            f"`{name}` COMMENT {literal(comment)}"
             for name, (_, comment) in LATEST_LISTS.columns.items()
         )
         view = f"VIEW IF NOT EXISTS {self.sql_name('latest_lists')}"
         self.spark.sql(
             f"CREATE {'OR REPLACE TEMP VIEW latest_lists' if temporary else view} ({columns}) "
-            f"COMMENT {text_literal(LATEST_LISTS.comment)} AS "
+            f"COMMENT {literal(LATEST_LISTS.comment)} AS "
             "SELECT as_of, variant, user_id, place + 1, article_id, title, category, "
             "scores[place], source, model_version "
             "FROM (SELECT *, posexplode(article_ids) AS (place, article_id) "
             f"FROM {self.sql_name('serving')} WHERE user_id IS NOT NULL) "
             f"LEFT JOIN {self.sql_name('articles')} USING (article_id)"
         )
-
-
-INSERT = "WHEN NOT MATCHED THEN INSERT *"
 
 
 def is_delta_table(workspace: Workspace, name: str) -> bool:

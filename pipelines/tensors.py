@@ -16,6 +16,7 @@ from pipelines.examples import examples_of
 from pipelines.files import Location
 from pipelines.histories import cutoff_of, impressions_with_histories
 from pipelines.inputs import Inputs, between
+from pipelines.models import Model
 from pipelines.progress import stage
 from pipelines.settings import Settings, fingerprint
 from pipelines.store import Store, unique_name
@@ -44,10 +45,14 @@ class Tensors:
 
 
 def prepare_tensors(
-    store: Store, inputs: Inputs, settings: Settings, until: datetime, text: Location | None = None
+    store: Store,
+    inputs: Inputs,
+    settings: Settings,
+    until: datetime,
+    start_from: Model | None = None,
 ) -> Tensors:
-    """Reuses tensors made from the same table versions and settings. `text` fixes the tokenizer."""
-    train = settings.train
+    """Reuses tensors of the same table versions and settings. A warm start fixes the words."""
+    train, text = settings.train, start_from.text if start_from else None
     key = fingerprint(
         inputs.versions,
         until,

@@ -21,7 +21,7 @@ from pipelines.workspace import Workspace
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-MAX_PIECES_PER_WORD = 1.7  # English under the English model: 1.1 to 1.3; Danish: over 2
+MAX_PIECES_PER_WORD = 1.4  # under the English model, English has 1.1 to 1.2 and French 1.5
 SPREAD = 0.3  # the standard deviation of initial word vectors, about that of GloVe
 UNKNOWN = "[UNK]"
 Vectors = NDArray[np.float32]

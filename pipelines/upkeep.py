@@ -26,10 +26,10 @@ def expire_lists(tables: Tables, keep: timedelta) -> int:
     day = (newest - keep).date()
     rows = tables.read("recommendations").where(F.col("as_of_date") < day).count()
     if rows:
-        statement = "UPDATE {} SET outcome = 'expired' WHERE outcome = 'succeeded' AND as_of < :at"
-        tables.run("runs", statement, at=datetime.fromisoformat(f"{day}T00:00Z"))
+        statement = "UPDATE {} SET outcome = 'expired' WHERE outcome = 'succeeded' AND as_of < {}"
+        tables.run("runs", statement, datetime.fromisoformat(f"{day}T00:00Z"))
         for name in DATED:
-            tables.run(name, "DELETE FROM {} WHERE as_of_date < :day", day=day)
+            tables.run(name, "DELETE FROM {} WHERE as_of_date < {}", day)
     return rows
 
 
@@ -40,7 +40,9 @@ def compact(tables: Tables) -> None:
         current = readable_articles(tables.read("articles"), entities).select("text_key").distinct()
         for name in ("article_tokens", "article_vectors"):
             if tables.exists(name):
-                tables.merge(name, current, ["text_key"], "WHEN NOT MATCHED BY SOURCE THEN DELETE")
+                tables.merge(
+                    name, current, ["text_key"], action="WHEN NOT MATCHED BY SOURCE THEN DELETE"
+                )
     for name in TABLES:
         if name not in ("recommendations", "histories"):  # written in ranges of users already
             tables.run(name, "OPTIMIZE {}")
@@ -66,9 +68,9 @@ def erase_user(tables: Tables, user_id: str) -> dict[str, int]:
     user_hash = hashlib.sha256(user_id.encode()).hexdigest()
     tables.merge("erased", tables.frame("erased", [{"user_hash": user_hash}]), ["user_hash"])
     conditions = {
-        name: "user_id = :user" for name, schema in TABLES.items() if "user_id" in schema.columns
+        name: "user_id = {}" for name, schema in TABLES.items() if "user_id" in schema.columns
     }
-    conditions["rejects"] = "raw RLIKE :user"
+    conditions["rejects"] = "raw RLIKE {}"
     whole_word = rf"(?<!\w){re.escape(user_id)}(?!\w)"
     counts = {}
     with configured(
@@ -77,7 +79,7 @@ def erase_user(tables: Tables, user_id: str) -> dict[str, int]:
         for name, condition in conditions.items():
             user = whole_word if name == "rejects" else user_id
             counts[name] = sum(
-                row[0] for row in tables.run(name, f"DELETE FROM {{}} WHERE {condition}", user=user)
+                row[0] for row in tables.run(name, f"DELETE FROM {{}} WHERE {condition}", user)
             )
             tables.run(name, "VACUUM {} RETAIN 0 HOURS")
     for folder in (

@@ -15,7 +15,6 @@ from pipelines.store import Store
 from pipelines.workspace import Workspace
 from tests.driving import LAST_DAY, QUICK
 
-
 # Thread pools that spin while they wait would starve Spark on a small machine.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 

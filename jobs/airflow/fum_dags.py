@@ -33,7 +33,7 @@ def fum(*arguments: str) -> dict[str, Any]:
 
 
 def cutoff(every: timedelta) -> str:
-    """The last multiple of `every` at or before the run's time. A manual run has no logical date."""
+    """The run's time, rounded down to `every`. A manual run may have no logical date."""
     run = get_current_context()["dag_run"]
     seconds = (run.logical_date or run.run_after).timestamp()
     return datetime.fromtimestamp(seconds - seconds % every.total_seconds(), UTC).isoformat()

@@ -10,17 +10,17 @@ from pyspark.sql import functions as F
 from pipelines.lists.drafts import Drafts
 from pipelines.models import Model
 from pipelines.store import Store
-from pipelines.tables import Tables, collect, text_literal
-from pipelines.times import DAY, micros, show
+from pipelines.tables import Tables, collect, literal
+from pipelines.times import DAY, micros
 
 ROWS_PER_FILE = 5_000_000
 
 
 def of_cutoffs(cutoffs: Sequence[datetime], variant: str) -> str:
     """A predicate that names the partitions too, so that other days are never touched."""
-    times = ", ".join(f"TIMESTAMP '{show(as_of)}'" for as_of in cutoffs)
-    days = ", ".join(sorted({f"DATE '{show(as_of)[:10]}'" for as_of in cutoffs}))
-    return f"variant = {text_literal(variant)} AND as_of_date IN ({days}) AND as_of IN ({times})"
+    times = ", ".join(map(literal, cutoffs))
+    days = ", ".join(sorted({literal(as_of.date()) for as_of in cutoffs}))
+    return f"variant = {literal(variant)} AND as_of_date IN ({days}) AND as_of IN ({times})"
 
 
 def write_lists(
@@ -80,7 +80,7 @@ def publish(tables: Tables, lists: DataFrame, as_of: datetime, variant: str, ver
             {"as_of": F.lit(as_of), "variant": F.lit(variant), "model_version": F.lit(version)}
         )
     )
-    tables.replace("serving", rows, f"variant = {text_literal(variant)}")
+    tables.replace("serving", rows, f"variant = {literal(variant)}")
     if tables.workspace.catalog:
         tables.create_latest_lists(temporary=False)
 

@@ -4,7 +4,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from pipelines.models import Model
-from pipelines.tables import Tables, collect, text_literal
+from pipelines.tables import Tables, collect, literal
 
 MODELS_KEPT = 3
 SLACK = 1.5  # a model's rows may grow to this many times its users
@@ -26,11 +26,11 @@ def keep_vectors(tables: Tables, lists: DataFrame, model: Model, users: int, enc
     else:
         in_use = cache.where(F.col("model") == name).join(lists.select(keys), keys, "left_semi")
         rows = new.unionByName(in_use).dropDuplicates(keys)
-        tables.replace("user_vectors", rows, f"model = {text_literal(name)}")
+        tables.replace("user_vectors", rows, f"model = {literal(name)}")
     if name not in sizes and len(sizes) >= MODELS_KEPT:
         # Model folders sort by their time of creation.
         kept = [name, *sorted(sizes)[1 - MODELS_KEPT :]]
         for table in ("user_vectors", "article_vectors"):
             tables.run(
-                table, f"DELETE FROM {{}} WHERE model NOT IN ({', '.join(map(text_literal, kept))})"
+                table, f"DELETE FROM {{}} WHERE model NOT IN ({', '.join(map(literal, kept))})"
             )

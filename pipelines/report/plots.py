@@ -72,7 +72,8 @@ def _axes(wide: bool = False, rows: int = 0) -> Axes:
 
 
 def _finish(axes: Axes) -> str:
-    axes.figure.legend(loc="outside upper left", ncols=4, frameon=False)
+    figure: Any = axes.figure
+    figure.legend(loc="outside upper left", ncols=4, frameon=False)
     image = io.BytesIO()
-    axes.figure.savefig(image, format="png", dpi=150)
+    figure.savefig(image, format="png", dpi=150)
     return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()

@@ -9,7 +9,7 @@ YEAR_LAST = r"^(\d{1,2})[/.-](\d{1,2})[/.-](\d{4}|\d{2})(?![\d/.-])"
 MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 MONTH = "(" + MONTHS.replace(" ", "|") + r")[a-z]*\.?"
 DAY_NUMBER = r"(\d{1,2})(?:st|nd|rd|th)?"
-ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?)?$"
+ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?)?$"
 
 
 def parse_times(text: Column, order: str | None) -> Column:
@@ -24,6 +24,7 @@ def parse_times(text: Column, order: str | None) -> Column:
         (rf"^{MONTH} {DAY_NUMBER},? (\d{{4}})", "$3-$1-$2"),
         (r"^(\d\d-)", "20$1"),
         (r"(,| at)? +(\d{1,2}:)", " $2"),
+        (r"^([\d-]+[t ]\d{1,2}:\d\d)(?![\d:])", "$1:00"),
     ):
         lower = F.regexp_replace(lower, spelling, iso)
     for number, name in enumerate(MONTHS.split(), 1):

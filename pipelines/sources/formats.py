@@ -54,7 +54,9 @@ def open_files(
             yield _read_json(spark, paths)
         else:
             reader = spark.read.option("mergeSchema", True)
-            yield marked(reader.parquet(*([place.spark_pattern] if place.is_folder() else paths)))
+            if place.is_folder():  # so that folders such as day=... become columns
+                reader = reader.option("basePath", place.for_spark)
+            yield marked(reader.parquet(*paths))
 
 
 def files_at(place: Location) -> list[Location]:

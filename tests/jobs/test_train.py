@@ -56,9 +56,18 @@ def test_only_a_model_that_is_no_worse_is_promoted_and_it_can_be_rolled_back(job
     assert same["validation_recall10"] == pytest.approx(same["champion_recall10"], abs=1e-6)
     assert [job.model(None, parse_time(t)).version for t in (LAST_DAY, NOON)] == ["1", "2"]
 
+    # Two epochs leave the champion near chance, so first a well-trained model takes its place.
+    good = train(
+        job.changed(
+            {"train.epochs": 30, "train.learning_rate": 0.003, "promotion.recall_tolerance": 1}
+        ),
+        NOON,
+    )
+    assert good["promoted"]
     blind = train(job.changed({"model.coarse": "none", "model.fine": "none"}), NOON)
     assert not blind["promoted"]
     assert "the champion's" in table(job, "runs").query("outcome == 'rejected'").message.item()
+    assert rollback(job, "model") == {"model_version": "2", "rolled_back": "3"}
     assert rollback(job, "model") == {"model_version": "1", "rolled_back": "2"}
     assert job.model(None, parse_time(NOON)).version == job.registry.champion().version == "1"
 
