@@ -161,8 +161,8 @@ class Tables:
         self.spark.sql(
             f"CREATE {'OR REPLACE TEMP VIEW latest_lists' if temporary else view} ({columns}) "
             f"COMMENT {literal(LATEST_LISTS.comment)} AS "
-            "SELECT as_of, variant, user_id, place + 1, article_id, title, category, "
-            "scores[place], source, model_version "
+            "SELECT as_of, variant, user_id, place + 1 AS rank, article_id, title, category, "
+            "scores[place] AS score, source, model_version "
             "FROM (SELECT *, posexplode(article_ids) AS (place, article_id) "
             f"FROM {self.sql_name('serving')} WHERE user_id IS NOT NULL) "
             f"LEFT JOIN {self.sql_name('articles')} USING (article_id)"

@@ -17,6 +17,8 @@ from tests.driving import LAST_DAY, QUICK
 
 # Thread pools that spin while they wait would starve Spark on a small machine.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# These JVMs are too short-lived to repay the optimizing compiler.
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m")
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Jobs that are killed, and jobs that run at once. Each has a process and a Spark of its own."""
+"""Jobs that are killed, and jobs that run at once."""
 
 import os
 import signal
@@ -8,8 +8,20 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from jobs.backfill import backfill
+from jobs.cli import main
 from jobs.ingest import ingest
-from tests.driving import LAST_DAY, NOON, assert_same_lists, finish, fum, lists, start, table
+from jobs.score import score
+from tests.driving import (
+    LAST_DAY,
+    NOON,
+    QUICK_FLAGS,
+    assert_same_lists,
+    finish,
+    lists,
+    start,
+    table,
+)
 
 FIRST_COMMIT = f"_delta_log/{1:020}.json"
 
@@ -33,7 +45,7 @@ def assert_no_half_list(job):
 def test_a_score_killed_between_its_writes_is_finished_by_a_rerun(job, scored):
     kill_when(f"tables/recommendations/{FIRST_COMMIT}", job, "score", f"--as-of={NOON}")
     assert_no_half_list(job)
-    assert not fum("score", f"--as-of={NOON}", workspace=job.workspace.root)["skipped"]
+    assert not score(job, NOON)["skipped"]
     assert_same_lists(lists(job), lists(scored, NOON))
     assert len(table(job, "serving")) == 101
 
@@ -63,7 +75,7 @@ def test_jobs_killed_at_every_stage_end_with_the_tables_of_a_clean_run(new_job, 
         for pattern in patterns:
             kill_when(pattern, job, *arguments)
             assert_no_half_list(job)
-        fum(*arguments, workspace=root)
+        main([*map(str, arguments), f"--workspace={root}", *QUICK_FLAGS])
     keys = {
         "articles": ["article_id"],
         "impressions": ["impression_id"],
@@ -81,16 +93,15 @@ def test_jobs_killed_at_every_stage_end_with_the_tables_of_a_clean_run(new_job, 
     ids=["same", "different"],
 )
 def test_two_backfills_at_once_lose_and_duplicate_nothing(new_job, scored, log, second):
-    """In a workspace that has neither a model, nor an MLflow database, nor any list table."""
+    """In a workspace that has neither a model nor any list table."""
     ingest(new_job, [log])
-    flags = "--every=6h", "--retrain-every=1d"
-    ranges = (LAST_DAY, "2024-03-04T18:00"), (second, "2024-03-05")
-    processes = [
-        start("backfill", f"--from={a}", f"--to={b}", *flags, workspace=new_job.workspace.root)
-        for a, b in ranges
-    ]
-    for process in processes:
-        finish(process)
+    flags = f"--from={LAST_DAY}", "--to=2024-03-04T18:00", "--every=6h", "--retrain-every=1d"
+    other = start("backfill", *flags, workspace=new_job.workspace.root)
+    for line in other.stderr:  # this process has Spark running, so it lets the other catch up
+        if "Counting article activity" in line:
+            break
+    backfill(new_job, second, "2024-03-05", every="6h", retrain_every="1d")
+    finish(other)
     rows = lists(new_job)
     assert len(rows) == len(rows.drop_duplicates(["as_of", "user_id", "rank"])) == 4 * 1200
     assert_same_lists(lists(new_job, LAST_DAY), lists(scored, LAST_DAY))

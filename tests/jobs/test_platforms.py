@@ -13,7 +13,9 @@ import pytest
 from jobs.job import Job
 from jobs.run import run
 from jobs.show import explain
-from tests.driving import LAST_DAY, NOON, QUICK, assert_same_lists, fum, lists, start
+from jobs.train import prepare, train
+from pipelines.errors import FumError
+from tests.driving import LAST_DAY, NOON, QUICK, assert_same_lists, fum, lists
 
 CLUSTER = "--set=spark.master=local-cluster[2,1,2048]"
 
@@ -40,34 +42,20 @@ def server(*command, **options):
 
 
 def test_two_ranks_on_a_cluster_read_every_example_and_agree(job):
-    root = job.workspace.root
-    examples = sum(
-        len(part.read_parquet())
-        for tensors in job.workspace.tensors.children()
-        for part in [tensors / "examples"]
-    )
+    examples = prepare(job.changed({"train.validation_share": 0}), LAST_DAY)["examples"]
+    flags = CLUSTER, "--set=train.batch=7", "--set=train.validation_share=0"
     result = fum(
-        "train",
-        f"--until={LAST_DAY}",
-        "--workers=2",
-        CLUSTER,
-        "--set=train.batch=7",
-        "--set=promotion.auc_tolerance=1",
-        workspace=root,
+        "train", f"--until={LAST_DAY}", "--workers=2", *flags, workspace=job.workspace.root
     )
-    assert result["clicks_trained"] == 2 * examples
+    assert result["clicks_trained"] == 2 * examples == 600
     report = (job.registry.named(result["model_version"]).folder / "training.json").read_json()
     first, second = report["checksums"]
     assert first == second
 
 
 def test_a_workers_own_error_reaches_the_user(job):
-    arguments = f"--until={LAST_DAY}", "--workers=2", "--set=train.learning_rate=1e30"
-    process = start("train", *arguments, workspace=job.workspace.root)
-    out, errors = process.communicate(timeout=600)
-    assert (process.returncode, out) == (1, "")
-    assert "training worker" in errors.splitlines()[-1]
-    assert "the loss is" in errors.splitlines()[-1]
+    with pytest.raises(FumError, match=r"training worker \d failed: .*the loss is"):
+        train(job.changed({"train.learning_rate": 1e30}), LAST_DAY, workers=2)
 
 
 def test_catalog_tables_and_an_mlflow_server(spark, log, tmp_path, monkeypatch):
