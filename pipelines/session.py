@@ -69,6 +69,8 @@ def local_options(workspace: Workspace, settings: Spark) -> dict[str, str]:
             "spark.driver.bindAddress": "127.0.0.1",
             "spark.sql.shuffle.partitions": str(8 * (os.cpu_count() or 1)),
             "spark.databricks.delta.snapshotPartitions": "1",
+            # VACUUM lists files in this many tasks; the default is 10,000.
+            "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(os.cpu_count() or 1),
         }
     if workspace.root.url.startswith(("s3://", "s3a://")):
         hadoop = next(Path(pyspark.__path__[0], "jars").glob("hadoop-client-api-*.jar"))
