@@ -90,7 +90,8 @@ def fit_model(job: Job, run: Run, until: datetime, workers: int, **tags: str) ->
 
 def _tensors_under_way(job: Job, checkpoints: Location) -> Tensors | None:
     """Those of an unfinished run that saved a checkpoint, even if data has arrived since."""
-    if not any(file.name.endswith(".pt") for file in checkpoints.children()):
+    names = [file.name for file in checkpoints.children()]
+    if "tensors.json" not in names or not any(name.endswith(".pt") for name in names):
         return None
     return Tensors.stored(job.workspace, (checkpoints / "tensors.json").read_json())
 

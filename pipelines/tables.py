@@ -135,6 +135,9 @@ class Tables:
     def _create(self, name: str) -> None:
         if self.exists(name):
             return
+        log = self.workspace.tables / name / "_delta_log"
+        if log.exists() and not log.children():  # from a killed job; it would pass for a table
+            log.remove()
         schema = TABLES[name]
         columns = ", ".join(
             f"`{column}` {kind} COMMENT {literal(comment)}"

@@ -81,6 +81,8 @@ def erase_user(tables: Tables, user_id: str) -> dict[str, int]:
             counts[name] = sum(
                 row[0] for row in tables.run(name, f"DELETE FROM {{}} WHERE {condition}", user)
             )
+        tables.run("runs", "UPDATE {} SET message = NULL WHERE message RLIKE {}", whole_word)
+        for name in (*conditions, "runs"):
             tables.run(name, "VACUUM {} RETAIN 0 HOURS")
     for folder in (
         tables.workspace.tensors,

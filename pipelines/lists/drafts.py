@@ -57,12 +57,11 @@ def draft_lists(
     count, order = rows.count(), Order(folder, model.folder, settings, micros(max(cutoffs)))
     with stage(f"Ranking {count:,} lists"):
         tasks = tasks_for(count, USERS_PER_TASK)
-        vectors = cache.drop("model").repartition(tasks, "user_id").dropDuplicates(keys)
+        vectors = cache.drop("model").repartition(tasks, *keys).dropDuplicates(keys)
         work = (
             _with_listed(rows, inputs)
-            .repartition(tasks, "user_id")
+            .repartition(tasks, *keys)
             .join(vectors.hint("shuffle_hash"), keys, "left")
-            .repartition(tasks, "user_id")
             .sortWithinPartitions("user_id", "as_of")
         )
         return Drafts(store.stage(work.mapInArrow(partial(rank, order), SCHEMA)), histories, order)
