@@ -15,7 +15,7 @@ from pipelines.lists.publishing import of_cutoffs
 from pipelines.progress import stage
 from pipelines.report.page import render
 from pipelines.tables import collect
-from pipelines.times import DAY, TICK, When, show
+from pipelines.times import DAY, TICK, When
 
 READERS, MODELS, CURVES, MEASUREMENTS = 3, 10, 4, 20
 
@@ -41,7 +41,7 @@ def report(
         if not (written := runs.written_cutoffs(run.tables, variant)):
             raise FumError(f"there are no {variant} lists yet; run `fum score` or `fum backfill`")
         last = last or max(written) + TICK
-        result = backtest_range(job, run, first or last - 7 * DAY, last, variant)
+        result = backtest_range(job, run, first or max(min(written), last - 7 * DAY), last, variant)
         cutoffs = sorted(result.segments["cutoff"])
         with stage("Drawing the report"):
             folders = {written[t]["model_version"]: written[t]["model"] for t in reversed(cutoffs)}
@@ -60,8 +60,8 @@ def report(
                 losses,
                 [explain(job, row["user_id"], cutoffs[-1], variant, top=3) for row in chosen],
                 variant=variant,
-                first=show(cutoffs[0]),
-                last=show(cutoffs[-1]),
+                first=cutoffs[0],
+                last=cutoffs[-1],
                 generated=(job.workspace.root / "demo.json").exists(),
                 models=_models(job),
                 measured=_measurements(run),

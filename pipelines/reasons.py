@@ -22,6 +22,7 @@ from pipelines.runs import latest_by_cutoff
 from pipelines.times import show
 
 WORDS_PER_CLICK = 3
+WEAKEST_WORD = 0.25  # of the strongest
 Row = dict[str, Any]
 
 
@@ -184,4 +185,4 @@ def _strongest(words: list[str], parts: NDArray[np.float32]) -> dict[str, float]
         if any(letter.isalnum() for letter in word):
             by_word[word] += part
     ranked = sorted(by_word.items(), key=lambda item: -item[1])[:WORDS_PER_CLICK]
-    return {word: part for word, part in ranked if part > 0}
+    return {word: part for word, part in ranked if part > max(0, ranked[0][1] * WEAKEST_WORD)}

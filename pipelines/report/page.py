@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from pipelines.lists.backtest import Backtest
 from pipelines.reasons import Click, Explanation
 from pipelines.report import plots
+from pipelines.times import parse_time
 
 RECALL = {"recall10": "FUM", "recall10_most_clicked": "Most clicked"}
 CATEGORIES = 12
@@ -42,6 +43,7 @@ def render(
     environment.filters["highlights"] = _highlights
     environment.filters["percent"] = lambda value: "-" if value is None else f"{value:.1%}"
     environment.filters["decimal"] = lambda value: "-" if value is None else f"{value:.3f}"
+    environment.filters["time"] = lambda value: f"{parse_time(value):%Y-%m-%d %H:%M}"
     template = environment.get_template("report.html")
     rules = result.segments.get("rule", {})
     return template.render(

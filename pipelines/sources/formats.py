@@ -4,7 +4,6 @@ import csv
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
 from typing import NamedTuple
 
 import fsspec
@@ -14,7 +13,7 @@ from pyspark.sql.types import StructType
 
 from pipelines.errors import FumError
 from pipelines.files import Location
-from pipelines.sources.rows import MAX_ROW_BYTES, source_file
+from pipelines.sources.rows import MAX_ROW_BYTES, filled, source_file
 
 ENDINGS = {"csv": "csv", "tsv": "csv", "txt": "csv", "parquet": "parquet"} | dict.fromkeys(
     ("json", "jsonl", "ndjson"), "json"
@@ -26,6 +25,7 @@ Lacks = Callable[[Iterable[str]], list[str]]  # the required columns that a head
 
 class Layout(NamedTuple):
     separator: str
+    line_end: str  # a carriage return before a line feed is trimmed with its field
     header: tuple[str, ...]
     above: tuple[str, ...]  # the header row and the rows above it, as `_joined` gives them
 
@@ -104,6 +104,7 @@ def _read_csv(spark: SparkSession, paths: list[str], layout: Layout) -> DataFram
     frame = spark.read.schema(", ".join(f"{cell} string" for cell in cells)).csv(
         paths,
         sep=layout.separator,
+        lineSep=layout.line_end,
         multiLine=True,
         escape='"',
         unescapedQuoteHandling="STOP_AT_DELIMITER",
@@ -117,7 +118,7 @@ def _read_csv(spark: SparkSession, paths: list[str], layout: Layout) -> DataFram
     )
     broken = (
         F.when(raw.contains("\ufffd"), "the text is not UTF-8")
-        .when(F.trim(cells[-1]) != "", "the row has more fields than the header")
+        .when(filled(F.col(cells[-1])).isNotNull(), "the row has more fields than the header")
         .when(
             raw.contains("\n") & F.concat_ws("\x1f", *cells).rlike(swallowed),
             "a quote is not closed",
@@ -140,12 +141,13 @@ def _layout(file: Location, lacks: Lacks) -> Layout:
             compression="infer",
             encoding="utf-8-sig",
             errors="replace",
+            newline="",
             expand=False,
         ) as text:
-            lines = list(islice(text.read(1_000_000).splitlines(), TITLE_LINES))
+            start = text.read(1_000_000)
     except (OSError, EOFError) as error:
         raise FumError(f"cannot read {file}: {error}") from None
-    missing = lacks([])
+    lines, missing = start.splitlines()[:TITLE_LINES], lacks([])
     for number, line in enumerate(lines):
         splits = {sep: _cells(line, sep) for sep in ",;\t|"}
         separator, header = max(splits.items(), key=lambda s: (-len(lacks(s[1])), len(s[1])))
@@ -153,7 +155,7 @@ def _layout(file: Location, lacks: Lacks) -> Layout:
             above = tuple(
                 _joined(_cells(row, separator)[: len(header) + 1]) for row in lines[: number + 1]
             )
-            return Layout(separator, tuple(header), above)
+            return Layout(separator, "\n" if "\n" in start else "\r", tuple(header), above)
         missing = min(missing, lacks(header), key=len)
     if any("\0" in line for line in lines):
         raise FumError(f"{file} is not UTF-8 text; save it as CSV UTF-8")

@@ -38,6 +38,14 @@ def read(spark, file, kind="articles", **overrides):
         ("clean.csv", CLEAN.encode()),
         ("with space [1].csv", CLEAN.encode("utf-8-sig")),
         ("crlf.CSV", CLEAN.replace("\n", "\r\n").encode()),
+        ("mixed.csv", CLEAN.replace("\n", "\r\n", 1).encode()),
+        ("cr.csv", CLEAN.replace("\n", "\r").encode()),
+        (
+            "quoted.csv",
+            CLEAN.replace("2024-03-13 15:04:05", '"2024-03-13 15:04:05"')
+            .replace("\n", "\r\n")
+            .encode(),
+        ),
         ("zipped.csv.gz", gzip.compress(CLEAN.encode())),
         ("title.csv", ("Our articles, March\n\n" + CLEAN + ",,\n\n").encode()),
         (
