@@ -7,7 +7,7 @@ import torch
 
 from fum_model.batches import Examples
 from fum_model.catalogue import Catalogue
-from fum_model.model import Recommender
+from fum_model.model import Recommender, usable_clicks
 
 READERS, CLICKS = 20_000, 10_000  # enough for the similarity, and for the statistics' scale
 
@@ -26,6 +26,6 @@ def calibrate(model: Recommender, catalogue: Catalogue, chunks: Iterable[Example
         if sum(map(len, histories)) >= READERS:
             break
     if model.similarity:
-        reads = model.describe(catalogue).clicks(torch.as_tensor(np.vstack(histories)).long())
         tokens, sentences = map(torch.as_tensor, (catalogue.tokens, catalogue.sentences))
+        reads = usable_clicks(model.has_text(tokens), torch.as_tensor(np.vstack(histories)).long())
         model.similarity.calibrate(tokens, sentences, *reads)

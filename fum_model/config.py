@@ -40,10 +40,15 @@ class ModelConfig(Section):
     def width(self) -> int:
         return self.heads * self.head_width
 
+    @property
+    def audience(self) -> bool:
+        """An article's audience is a statistic that is measured by the similarity."""
+        return self.similarity and self.statistics
+
 
 class FitConfig(Section):
     head_epochs: int = Field(
-        2, ge=0, description="First passes that fit only the similarity and the statistics."
+        4, ge=0, description="First passes that fit only the similarity and the statistics."
     )
     epochs: int = Field(1, gt=0, description="Passes that train the whole model.")
     batch: int = Field(64, gt=0, description="Clicks in a step, on each worker.")

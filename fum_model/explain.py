@@ -7,7 +7,7 @@ import torch
 
 from fum_model import statistics
 from fum_model.ranker import Ranker
-from fum_model.timeline import Floats, Ints
+from fum_model.rows import Floats, Ints
 
 
 class Parts(NamedTuple):
@@ -40,7 +40,8 @@ def split_scores(ranker: Ranker, history: Ints, candidates: Ints, features: Floa
     if model.statistics:
         popularity = articles[:, -statistics.WIDTH :] @ model.statistics(user)[0]
     if model.similarity:
-        meanings, weights = frozen.meanings[candidates], model.similarity.weights(user)
+        meanings = articles[:, model.width :][:, : frozen.meanings.shape[1]]
+        weights = model.similarity.weights() * model.similarity.damping(user)
         by_click[:, usable] += (meanings * weights @ frozen.meanings[clicks].T).numpy()
         popularity += meanings @ model.similarity.general_taste()
     return Parts(by_click + words.sum(2), words, popularity.numpy())

@@ -7,10 +7,12 @@ A history is a row of article numbers, newest first, filled up with -1.
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fum_model.audience import Audience
 from fum_model.catalogue import Catalogue
 from fum_model.coarse import coarse_model
 from fum_model.config import ModelConfig, Shape
@@ -19,8 +21,10 @@ from fum_model.fine import FineModel, Lexicon
 from fum_model.hardware import cache_room
 from fum_model.news import NewsEncoder
 from fum_model.packing import Segments, present
+from fum_model.rows import Floats, Ints
 from fum_model.similarity import Similarity
 from fum_model.statistics import Statistics
+from fum_model.timeline import FEATURES, Timeline
 from fum_model.windowed import Longformer, Poolingformer
 from fum_model.words import Text, Words
 
@@ -31,7 +35,7 @@ FINE_MODELS: dict[str, Callable[[ModelConfig, Shape], FineModel]] = {
 }
 GAIN_PACE = 3  # the gain moves this many times as fast as other weights
 DESCRIBED_AT_ONCE = 2048
-TASTE_PENALTY, APPEAL_PENALTY = 30, 6
+TASTE_PENALTY, APPEAL_PENALTY, GAIN_PENALTY = 200, 10, 3000
 
 
 class Frozen(NamedTuple):
@@ -39,11 +43,22 @@ class Frozen(NamedTuple):
 
     has_text: Tensor  # with one more place, false, for the padding -1
     meanings: Tensor  # [articles, the similarity's width or 0]
+    timeline: Timeline
+    audience: Audience | None = None
 
     def clicks(self, histories: Tensor) -> tuple[Tensor, Segments]:
         """The clicks on articles that have any text, packed by user."""
-        usable = self.has_text[histories]
-        return histories[usable], present(usable)
+        return usable_clicks(self.has_text, histories)
+
+    def features(self, articles: Ints, as_of: Ints | int) -> Floats:
+        """What was known of articles at a cut-off: [statistics; their audience's taste]."""
+        tastes = [self.audience.tastes(articles, as_of)] if self.audience else []
+        return np.concatenate([self.timeline.features(articles, as_of), *tastes], -1)
+
+
+def usable_clicks(has_text: Tensor, histories: Tensor) -> tuple[Tensor, Segments]:
+    usable = has_text[histories]
+    return histories[usable], present(usable)
 
 
 class Shelf(NamedTuple):
@@ -89,11 +104,19 @@ class Recommender(nn.Module):
             torch.as_tensor(array, device=self.words.weight.device)
             for array in (catalogue.tokens, catalogue.sentences)
         )
-        meanings = self.words.weight.new_zeros(len(tokens), 0)
+        has_text, readers = self.has_text(tokens), catalogue.readers
+        meanings, audience = self.words.weight.new_zeros(len(tokens), 0), None
         if self.similarity:
             parts = tokens.split(DESCRIBED_AT_ONCE), sentences.split(DESCRIBED_AT_ONCE)
             meanings = torch.cat(list(map(self.similarity.articles, *parts)))
-        return Frozen(F.pad(self.words.real(tokens).any(1), (0, 1)), meanings)
+        if self.similarity and self.config.audience:
+            histories = torch.as_tensor(readers.histories, device=tokens.device)
+            tastes = self.similarity.as_article(meanings, *usable_clicks(has_text, histories))
+            audience = Audience(readers, tastes.cpu().numpy())
+        return Frozen(has_text, meanings, catalogue.timeline, audience)
+
+    def has_text(self, tokens: Tensor) -> Tensor:
+        return F.pad(self.words.real(tokens).any(1), (0, 1))
 
     def shelve(self, articles: Tensor, text: Text, summaries: Tensor) -> Shelf:
         """`summaries` are from `summarize`, or news vectors alone."""
@@ -149,8 +172,13 @@ class Recommender(nn.Module):
         return torch.cat([news * self.gain * GAIN_PACE, meanings], 1)
 
     def article_vectors(self, content: Tensor, features: Tensor, pool: bool) -> Tensor:
+        """`features` are from `Frozen.features`."""
+        counts, tastes = features[..., :FEATURES], features[..., FEATURES:]
+        if self.similarity and self.config.audience:
+            before = content.shape[-1] - tastes.shape[-1]
+            content = content + F.pad(self.similarity.sway * tastes, (before, 0))
         if self.statistics:
-            return torch.cat([content, self.statistics.articles(features, pool)], -1)
+            return torch.cat([content, self.statistics.articles(counts, pool)], -1)
         return content
 
     def penalty(self) -> Tensor:
@@ -158,6 +186,8 @@ class Recommender(nn.Module):
         total = self.words.weight.new_zeros(())
         if self.similarity:
             total = total + TASTE_PENALTY * self.similarity.prior.square().sum()
+        if self.gain is not None and self.shape.sentence_width:
+            total = total + GAIN_PENALTY * self.gain.square().sum()
         if self.statistics:
             weights = (p for p in self.statistics.appeal.parameters() if p.dim() == 2)
             total = total + APPEAL_PENALTY * sum(weight.square().sum() for weight in weights)

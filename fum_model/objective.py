@@ -8,9 +8,8 @@ from fum_model import losses
 from fum_model.batches import Examples
 from fum_model.catalogue import Catalogue
 from fum_model.config import FitConfig
-from fum_model.model import Recommender
-from fum_model.rows import distinct_rows
-from fum_model.timeline import Ints
+from fum_model.model import Frozen, Recommender
+from fum_model.rows import Ints, distinct_rows
 
 
 class Objective(nn.Module):
@@ -20,6 +19,7 @@ class Objective(nn.Module):
         self,
         model: Recommender,
         catalogue: Catalogue,
+        frozen: Frozen,
         config: FitConfig,
         examples: int,
         heads_only: bool = False,
@@ -27,7 +27,7 @@ class Objective(nn.Module):
         super().__init__()
         self.model, self.catalogue, self.heads_only = model, catalogue, heads_only
         self.loss, self.examples = losses.LOSSES[config.loss], examples
-        self.frozen = model.describe(catalogue)
+        self.frozen = frozen
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, device=self.model.words.weight.device)
@@ -72,7 +72,7 @@ class Objective(nn.Module):
         self, users: Tensor, content: Tensor, rows: Ints, as_of: Ints, pool: bool
     ) -> Tensor:
         """FUM's part comes first in the vectors, so narrower `content` leaves it out."""
-        features = self.catalogue.timeline.features(rows.clip(0), as_of[:, None])
+        features = self.frozen.features(rows.clip(0), as_of[:, None])
         vectors = self.model.article_vectors(content, self.tensor(features), pool)
         return (vectors * users[:, None, -vectors.shape[2] :]).sum(2)
 

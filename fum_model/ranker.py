@@ -9,8 +9,7 @@ from torch import Tensor
 from fum_model.catalogue import Catalogue
 from fum_model.hardware import precision
 from fum_model.model import Recommender, Shelf
-from fum_model.rows import distinct_rows, owners
-from fum_model.timeline import Floats, Ints
+from fum_model.rows import Floats, Ints, distinct_rows, owners
 
 ARTICLES_AT_ONCE, USERS_AT_ONCE = 512, 256  # on a CPU
 GPU_FACTOR = 16
@@ -73,7 +72,7 @@ class Ranker:
     def rerank(self, histories: Ints, as_of: Ints, shown: Ints, lengths: Ints) -> Floats:
         """The scores of the articles that some impressions showed, laid end to end."""
         owner = owners(lengths)
-        features = self.catalogue.timeline.features(shown, as_of[owner])
+        features = self.frozen.features(shown, as_of[owner])
         users = self.users(histories)[self.tensor(owner)]
         scores = (users * self.articles(shown, features, pool=False)).sum(1)
         if self.model.statistics:

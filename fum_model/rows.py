@@ -1,8 +1,10 @@
 """Index arithmetic on NumPy arrays."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fum_model.timeline import Ints
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float32]
 
 
 def owners(lengths: Ints) -> Ints:

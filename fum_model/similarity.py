@@ -20,7 +20,8 @@ class Similarity(nn.Module):
 
     `basis` holds the directions among traits that readers keep to, and `loyalty` the correlation,
     along each, of two reads by one user. `prior` joins every user's vector: it is what readers
-    like in general, and it ranks articles that are too new to have statistics.
+    like in general, and it ranks articles that are too new to have statistics. `sway` is how far an
+    article's vector moves toward the taste of its audience.
     """
 
     topics: Tensor
@@ -39,6 +40,7 @@ class Similarity(nn.Module):
         self.register_buffer("loyalty", torch.full((WIDTH,), FLOOR))
         self.log_scale = nn.Parameter(torch.zeros(1))
         self.prior = nn.Parameter(torch.zeros(WIDTH))
+        self.sway = nn.Parameter(torch.full((1,), 0.5))
 
     def _traits(self, tokens: Tensor, sentences: Tensor) -> Tensor:
         has_topic = (tokens[:, : self.topic_slots, None] == self.topics).any(1)
@@ -85,12 +87,16 @@ class Similarity(nn.Module):
     def general_taste(self) -> Tensor:
         return TASTE_SCALE * self.prior
 
-    def weights(self, users: Segments) -> Tensor:
-        """What one read counts in each direction: [users, WIDTH].
+    def as_article(self, vectors: Tensor, clicks: Tensor, users: Segments) -> Tensor:
+        """Each user's reads, summed into something of an article's scale: [users, WIDTH]."""
+        return users.sum_from(vectors, clicks[:, None]) * self.damping(users)
 
-        A few reads say little where loyalty is low; with many, the sum becomes their mean.
-        """
-        return self.log_scale.exp() * self.loyalty / (1 + users.lengths[:, None] * self.loyalty)
+    def damping(self, users: Segments) -> Tensor:
+        """A few reads say little where loyalty is low; with many, the sum becomes their mean."""
+        return 1 / (1 + users.lengths[:, None] * self.loyalty)
+
+    def weights(self) -> Tensor:
+        return self.log_scale.exp() * self.loyalty
 
     def forward(self, vectors: Tensor, clicks: Tensor, users: Segments) -> Tensor:
-        return self.general_taste() + users.sum_from(vectors, clicks[:, None]) * self.weights(users)
+        return self.general_taste() + self.as_article(vectors, clicks, users) * self.weights()

@@ -1,22 +1,19 @@
-"""What was known of each article at a cut-off: its statistics, and whether it was a candidate.
-
-Times are microseconds since 1970 UTC. Activity is counted in buckets, each named by the first
-cut-off that may see it, so `bucket <= as_of` means that all its events came strictly before.
-"""
+"""What was known of each article at a cut-off: its statistics, and whether it was a candidate."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-HOUR = 3_600_000_000
-WINDOWS = (1, 3, 12, 24, 168)  # hours
-LOOKBACK = WINDOWS[-1] * HOUR
+from fum_model.ledger import Amounts, Ledger
+from fum_model.rows import Floats, Ints
+
+HOUR = 3_600_000_000  # in microseconds, as all times are
+BUCKET = HOUR // 2
+WINDOWS = (BUCKET, *(hours * HOUR for hours in (1, 3, 12, 24, 168)))
+LOOKBACK = WINDOWS[-1]
 FEATURES = 6 * len(WINDOWS) + 4
 NEVER = np.iinfo(np.int64).max
-
-Ints = NDArray[np.int64]
-Floats = NDArray[np.float32]
 
 
 @dataclass
@@ -25,43 +22,31 @@ class Activity:
 
     article: Ints
     bucket: Ints
-    counts: NDArray[np.float64]  # [entries, 3]: views, clicks, clicks that chance would give
+    counts: Amounts  # [entries, 3]: views, clicks, clicks that chance would give
 
 
 class Timeline:
     def __init__(self, activity: Activity, published: Ints, withdrawn: Ints) -> None:
         """`published` and `withdrawn` have an entry for each article, `NEVER` if not known."""
         self.published, self.withdrawn = published, withdrawn
-        self.buckets, step = np.unique(activity.bucket, return_inverse=True)
-        self.stride = len(self.buckets) + 1
-        keys = activity.article * self.stride + step
-        order = np.argsort(keys)
-        self.keys = keys[order]
-        self.times = np.append(activity.bucket[order], 0)
-        self.running = _running_total(activity.counts[order])
-        by_bucket = [np.bincount(step[order], c, self.stride - 1) for c in activity.counts[order].T]
-        self.site = _running_total(np.stack(by_bucket, 1))
+        self.ledger = Ledger(activity.article, activity.bucket, activity.counts)
+        buckets = self.ledger.buckets
+        step = np.searchsorted(buckets, activity.bucket)
+        by_bucket = np.stack([np.bincount(step, c, len(buckets)) for c in activity.counts.T], 1)
+        self.site = Ledger(np.zeros_like(buckets), buckets, by_bucket)
 
     @classmethod
     def empty(cls, articles: int) -> "Timeline":
         none, unknown = np.zeros(0, np.int64), np.full(articles, NEVER)
         return cls(Activity(none, none, np.zeros((0, 3))), unknown, unknown)
 
-    def _steps(self, time: Ints | int) -> Ints:
-        return np.searchsorted(self.buckets, time, side="right")
-
-    def _entries(self, articles: Ints, time: Ints | int) -> Ints:
-        """Where each article's entries after `time` begin."""
-        return np.searchsorted(self.keys, articles * self.stride + self._steps(time))
-
-    def counts(self, articles: Ints, as_of: Ints | int, span: int) -> NDArray[np.float64]:
+    def counts(self, articles: Ints, as_of: Ints | int, span: int) -> Amounts:
         """Views, clicks and chance clicks in the `span` before `as_of`: [..., 3]."""
-        end, start = self._entries(articles, as_of), self._entries(articles, as_of - span)
-        return self.running[end] - self.running[start]
+        return self.ledger.total(articles, as_of, span)
 
-    def traffic(self, as_of: Ints | int, span: int) -> NDArray[np.float64]:
+    def traffic(self, as_of: Ints | int, span: int) -> Amounts:
         """`counts`, over all articles."""
-        return self.site[self._steps(as_of)] - self.site[self._steps(as_of - span)]
+        return self.site.total(0, as_of, span)
 
     def candidates(self, as_of: int, max_age: int) -> NDArray[np.bool_]:
         """Which articles were published or shown within `max_age` before `as_of`."""
@@ -77,9 +62,9 @@ class Timeline:
     def features(self, articles: Ints, as_of: Ints | int) -> Floats:
         """The statistics that the model reads: [..., FEATURES]."""
         columns = []
-        for hours in WINDOWS:
-            views, clicks, chance = np.moveaxis(self.counts(articles, as_of, hours * HOUR), -1, 0)
-            site = self.traffic(as_of, hours * HOUR)
+        for span in WINDOWS:
+            views, clicks, chance = np.moveaxis(self.counts(articles, as_of, span), -1, 0)
+            site = self.traffic(as_of, span)
             columns += [
                 np.log1p(views),
                 np.log1p(clicks),
@@ -88,16 +73,12 @@ class Timeline:
                 np.sqrt(views / (site[..., 0] + 1)),
                 np.sqrt(clicks / (site[..., 1] + 1)),
             ]
-        first, end = self._entries(articles, as_of - LOOKBACK), self._entries(articles, as_of)
+        first, end = (self.ledger.entries(articles, time) for time in (as_of - LOOKBACK, as_of))
         seen = end > first
         since_first, since_last = (
-            seen * ((as_of - self.times[entry]) // HOUR + 1) for entry in (first, end - 1)
+            seen * ((as_of - self.ledger.times[entry]) // HOUR + 1) for entry in (first, end - 1)
         )
         published = self.published[articles]
         age = np.where(published < as_of, (as_of - published) / HOUR, since_first)
         columns += [seen, *(np.log1p(hours) for hours in (since_first, since_last, age))]
         return np.stack(columns, -1).astype(np.float32)
-
-
-def _running_total(counts: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.concatenate([np.zeros((1, 3)), counts.cumsum(0)])

@@ -17,7 +17,7 @@ from fum_model.batches import Examples, batches
 from fum_model.catalogue import Catalogue
 from fum_model.config import FitConfig
 from fum_model.hardware import precision
-from fum_model.model import Recommender
+from fum_model.model import Frozen, Recommender
 from fum_model.objective import Objective
 
 log = logging.getLogger("fum")
@@ -57,13 +57,14 @@ def fit(
     device = model.words.weight.device
     with model.words.only(torch.as_tensor(course.catalogue.tokens, device=device)):
         model.train()
+        frozen = model.describe(course.catalogue)
         if resume:
             model.load_state_dict(resume["model"])
         if (model.similarity or model.statistics) and config.head_epochs and not resume:
             changes = {"epochs": config.head_epochs, "learning_rate": config.head_learning_rate}
             first = config.model_copy(update=changes | {"clicks_together": 1})
-            _Trainer(model, course, first, None, heads_only=True).run()
-        trainer = _Trainer(model, course, config, checkpoint)
+            _Trainer(model, course, frozen, first, None, heads_only=True).run()
+        trainer = _Trainer(model, course, frozen, config, checkpoint)
         if resume:
             trainer.restore(resume)
         progress = trainer.run()
@@ -76,6 +77,7 @@ class _Trainer:
         self,
         model: Recommender,
         course: Course,
+        frozen: Frozen,
         config: FitConfig,
         checkpoint: Callable[[State], None] | None,
         heads_only: bool = False,
@@ -84,7 +86,7 @@ class _Trainer:
         self.device = model.words.weight.device
         self.rank, self.ranks = 0, 1
         self.objective: nn.Module = Objective(
-            model, course.catalogue, config, course.examples, heads_only
+            model, course.catalogue, frozen, config, course.examples, heads_only
         )
         if dist.is_initialized():
             self.rank, self.ranks = dist.get_rank(), dist.get_world_size()

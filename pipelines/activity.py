@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from fum_model.timeline import HOUR, LOOKBACK
+from fum_model.timeline import BUCKET, LOOKBACK
 from pipelines.inputs import Inputs
 from pipelines.settings import Candidates
 from pipelines.times import TICK, micros
@@ -23,7 +23,7 @@ def count_activity(
     """
     first = min(cutoffs)
     spans = [micros(candidates.max_age), micros(candidates.popular_window)]
-    step = math.gcd(HOUR, *spans, *(micros(as_of - first) for as_of in cutoffs))
+    step = math.gcd(BUCKET, *spans, *(micros(as_of - first) for as_of in cutoffs))
     lookback: timedelta = max(LOOKBACK, *spans) * TICK
     at = F.unix_micros("shown_at")
     impressions = inputs.shown_between(first - lookback, end).withColumn(

@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
-from fum_model.rows import owners
-from fum_model.timeline import Ints
+from fum_model.rows import Ints, owners
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -1,6 +1,8 @@
 """The articles that one job needs: written once by Spark, then held whole by each worker."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
@@ -10,25 +12,39 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from fum_model.audience import Readers
 from fum_model.catalogue import Catalogue
-from fum_model.rows import padded
-from fum_model.timeline import NEVER, Activity, Ints, Timeline
+from fum_model.rows import Ints, padded
+from fum_model.timeline import NEVER, Activity, Timeline
 from pipelines import arrays
+from pipelines.activity import count_activity
+from pipelines.audience import sample_readers
 from pipelines.encoding import summaries_of, tokens_of
 from pipelines.files import Location
 from pipelines.inputs import Inputs
 from pipelines.models import load_model
+from pipelines.settings import Settings
 from pipelines.store import Store
 
 if TYPE_CHECKING:
     from fum_model.ranker import Ranker
 
 
-def write_activity(store: Store, activity: DataFrame, folder: Location) -> DataFrame:
-    """Returns the `article_id` of what was active."""
-    activity.write.parquet((folder / "activity").for_spark)
-    written = store.spark.read.schema(activity.schema).parquet((folder / "activity").spark_pattern)
-    return written.select("article_id")
+def write_activity(
+    store: Store,
+    inputs: Inputs,
+    settings: Settings,
+    cutoffs: Sequence[datetime],
+    end: datetime,
+    folder: Location,
+) -> DataFrame:
+    """Write what statistics are made from. Returns the `article_id` of all that it mentions."""
+    activity = count_activity(inputs, cutoffs, end, settings.candidates)
+    ids = store.stage(activity, folder / "activity").select("article_id")
+    if not settings.model.audience:
+        return ids
+    readers = store.stage(sample_readers(store, inputs, min(cutoffs), end), folder / "readers")
+    return ids.union(readers.select(F.explode("history")))
 
 
 def needed_articles(store: Store, inputs: Inputs, read: DataFrame, others: DataFrame) -> DataFrame:
@@ -59,11 +75,11 @@ class Articles:
     """What `write_articles` and `write_activity` wrote, in `article_id` order."""
 
     table: pa.Table
-    activity: pa.Table
+    folder: Location
 
     @classmethod
     def stored(cls, folder: Location) -> "Articles":
-        return cls((folder / "articles").read_parquet(), (folder / "activity").read_parquet())
+        return cls((folder / "articles").read_parquet(), folder)
 
     def __post_init__(self) -> None:
         self.table = self.table.sort_by("article_id")
@@ -87,10 +103,11 @@ class Articles:
 
     @cached_property
     def timeline(self) -> Timeline:
-        rows = self.rows(self.activity["article_id"])
-        counts = np.stack([self.activity[n].to_numpy() for n in ("views", "clicks", "chance")], 1)
+        counted = (self.folder / "activity").read_parquet()
+        rows = self.rows(counted["article_id"])
+        counts = np.stack([counted[n].to_numpy() for n in ("views", "clicks", "chance")], 1)
         known = rows >= 0
-        activity = Activity(rows[known], self.activity["bucket"].to_numpy()[known], counts[known])
+        activity = Activity(rows[known], counted["bucket"].to_numpy()[known], counts[known])
         return Timeline(
             activity, *(self.table[n].to_numpy() for n in ("published_at", "withdrawn_at"))
         )
@@ -99,9 +116,17 @@ class Articles:
     def catalogue(self) -> Catalogue:
         flat = np.array(arrays.whole(self.table["tokens"]).flatten())
         tokens = flat.reshape(len(self.ids), len(flat) // max(1, len(self.ids)))
-        return Catalogue(
-            tokens, arrays.from_bytes(self.table["sentence"], np.float16), self.timeline
-        )
+        sentences = arrays.from_bytes(self.table["sentence"], np.float16)
+        return Catalogue(tokens, sentences, self.timeline, self._readers())
+
+    def _readers(self) -> Readers:
+        if not (self.folder / "readers").exists():
+            return Readers()
+        sample = (self.folder / "readers").read_parquet()
+        sample = sample.filter(self.rows(sample["article_id"]) >= 0)
+        sample = sample.sort_by([("bucket", "ascending"), ("place", "ascending")])
+        histories = self.histories(arrays.whole(sample["history"]))
+        return Readers(self.rows(sample["article_id"]), sample["bucket"].to_numpy(), histories)
 
     def ranker(self, model: Location) -> "Ranker":
         from fum_model.ranker import Ranker

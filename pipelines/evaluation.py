@@ -13,7 +13,6 @@ from pyspark.sql import functions as F
 from fum_model.metrics import METRICS, impression_metrics, ranks
 from fum_model.rows import owners
 from pipelines import arrays
-from pipelines.activity import count_activity
 from pipelines.catalogues import load_ranker, needed_articles, write_activity, write_articles
 from pipelines.encoding import Batches
 from pipelines.errors import FumError
@@ -54,9 +53,9 @@ def rerank(
         tasks = tasks_for(count, 10_000)
         rows = store.stage(impressions_with_histories(shown, inputs, own, tasks))
         first = cutoff_before(start, refresh)
-        activity = count_activity(inputs, [first, first + refresh], end, settings.candidates)
+        active = write_activity(store, inputs, own, [first, first + refresh], end, folder)
         read = rows.select(F.explode("history").alias("article_id"))
-        articles = needed_articles(store, inputs, read, write_activity(store, activity, folder))
+        articles = needed_articles(store, inputs, read, active)
         write_articles(store, articles, folder, model.text, model.folder)
         work = rows.repartition(tasks, "user_id").sortWithinPartitions("user_id", "shown_at")
         return store.stage(work.mapInArrow(partial(_rerank, folder, model), SCHEMA))

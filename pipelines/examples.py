@@ -10,8 +10,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from fum_model.batches import SKIPPED, Examples
-from fum_model.rows import padded
-from fum_model.timeline import Ints, Timeline
+from fum_model.rows import Ints, padded
+from fum_model.timeline import Timeline
 from pipelines import arrays
 from pipelines.catalogues import load_articles
 from pipelines.encoding import Batches

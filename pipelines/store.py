@@ -41,9 +41,9 @@ class Store:
         self.held.append(frame.persist(StorageLevel.DISK_ONLY))
         return frame
 
-    def stage(self, frame: DataFrame) -> DataFrame:
+    def stage(self, frame: DataFrame, folder: Location | None = None) -> DataFrame:
         """Compute `frame` now, into Parquet, which cuts it loose from the tables that it read."""
-        folder = self.folder()
+        folder = folder or self.folder()
         frame.write.parquet(folder.for_spark)
         return self.spark.read.schema(frame.schema).parquet(folder.spark_pattern)
 

@@ -8,7 +8,6 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from fum_model.text import genre_texts
-from pipelines.activity import count_activity
 from pipelines.catalogues import needed_articles, write_activity, write_articles
 from pipelines.encoding import tokens_of
 from pipelines.errors import FumError
@@ -58,7 +57,7 @@ def prepare_tensors(
         until,
         text and text.name,
         settings.part("text", "history", "refresh"),
-        (settings.candidates.max_age, settings.model.similarity),
+        (settings.candidates.max_age, settings.model.similarity, settings.model.audience),
         (train.window, train.validation_share),
     )
     for folder in store.workspace.tensors.children():
@@ -117,8 +116,7 @@ def _articles(
 ) -> DataFrame:
     """What was shown, published or read from `start` to `end`, or earlier by a training user."""
     first = cutoff_before(start, settings.refresh)
-    activity = count_activity(inputs, [first, first + settings.refresh], end, settings.candidates)
-    active = write_activity(store, activity, folder)
+    active = write_activity(store, inputs, settings, [first, first + settings.refresh], end, folder)
     published = inputs.articles.where(
         between("published_at", first - settings.candidates.max_age, end)
     )

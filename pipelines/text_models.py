@@ -19,8 +19,9 @@ from pipelines.progress import log, stage
 from pipelines.settings import Settings, Text, fingerprint
 from pipelines.workspace import Workspace
 
-ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
+ENGLISH = "intfloat/e5-small-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+PROMPTS = {ENGLISH: "query: "}  # what a model was trained to see before a text
 MAX_PIECES_PER_WORD = 1.4  # under the English model, English has 1.1 to 1.2 and French 1.5
 SPREAD = 0.3  # the standard deviation of initial word vectors, about that of GloVe
 UNKNOWN = "[UNK]"
@@ -116,6 +117,8 @@ def _from_hugging_face(
 
         disable_progress_bar()
         encoder: Any = SentenceTransformer(name, device="cpu").float()
+        if name in PROMPTS:
+            encoder.prompts, encoder.default_prompt_name = {"query": PROMPTS[name]}, "query"
         vectors = encoder[0].auto_model.get_input_embeddings().weight.detach().numpy()
         vectors, width = vectors * (SPREAD / vectors.std()), 0
         if sentences:

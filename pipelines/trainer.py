@@ -128,7 +128,7 @@ def load_course(tensors: Tensors, settings: Settings, rank: int = 0, ranks: int 
         for group in read_shard(tensors.folder / "articles")
     ]
     table = pa.concat_tables(map(pa.table, groups))
-    catalogue = Articles(table, (tensors.folder / "activity").read_parquet()).catalogue
+    catalogue = Articles(table, tensors.folder).catalogue
     read = partial(read_examples, tensors.folder / "examples", rank, ranks)
     return Course(catalogue, read, tensors.examples, micros(settings.candidates.max_age))
 

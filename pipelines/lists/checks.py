@@ -7,7 +7,7 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from fum_model.timeline import WINDOWS, Timeline
+from fum_model.timeline import LOOKBACK, Timeline
 from pipelines.settings import Checks
 from pipelines.tables import collect
 from pipelines.times import DAY, micros, show_duration
@@ -49,7 +49,7 @@ def fault(
         return (
             f"the input is stale: no impression in the {silence} before it (checks.max_staleness)"
         )
-    last, *earlier = timeline.traffic(now - day * np.arange(WINDOWS[-1] // 24), day)[:, 0]
+    last, *earlier = timeline.traffic(now - day * np.arange(LOOKBACK // day), day)[:, 0]
     usual = np.median([views for views in earlier if views] or [0])
     if last < checks.min_volume * usual:
         return (

@@ -8,7 +8,6 @@ from functools import partial
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from pipelines.activity import count_activity
 from pipelines.catalogues import needed_articles, write_activity, write_articles
 from pipelines.errors import FumError
 from pipelines.files import Location
@@ -72,7 +71,7 @@ def _write_candidates(
 ) -> DataFrame:
     """Write what workers choose candidates by. Returns the id of every possible one."""
     end = max(cutoffs)
-    ids = write_activity(store, count_activity(inputs, cutoffs, end, settings.candidates), folder)
+    ids = write_activity(store, inputs, settings, cutoffs, end, folder)
     recent = between("published_at", min(cutoffs) - settings.candidates.max_age, end)
     ids = ids.union(inputs.articles.where(recent).select("article_id"))
     if inputs.candidates is None:

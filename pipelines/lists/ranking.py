@@ -10,7 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fum_model.timeline import HOUR, Ints
+from fum_model.rows import Ints
+from fum_model.timeline import HOUR
 from fum_model.topk import Pool, Ranked
 from pipelines import arrays
 from pipelines.catalogues import load_ranker
@@ -74,7 +75,8 @@ class Lister:
         statistics of its own to rank by when a user has no history."""
         if not self._pool or self._pool[0] != as_of:
             tensor, rows = self.ranker.tensor, np.arange(len(self.articles.ids))
-            vectors = self.ranker.articles(rows, self.timeline.features(rows, as_of), pool=True)
+            features = self.ranker.frozen.features(rows, as_of)
+            vectors = self.ranker.articles(rows, features, pool=True)
             window = micros(self.settings.candidates.popular_window)
             clicks = self.timeline.counts(rows, as_of, window)[:, 1:2].astype(np.float32)
             pool = Pool(
@@ -127,7 +129,7 @@ class Lister:
                 "shared": self.candidates(as_of)[rows],
                 "views_24h": counts[:, 0],
                 "clicks_24h": counts[:, 1],
-                "statistics": arrays.matrix_to_lists(self.timeline.features(rows, as_of)),
+                "statistics": arrays.matrix_to_lists(self.ranker.frozen.features(rows, as_of)),
                 "fallback_rank": pa.array(rank[rows], from_pandas=True),
                 "fallback_score": pa.array(score[rows], from_pandas=True),
             }

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from fum_model.audience import Readers
 from fum_model.catalogue import Catalogue
 from fum_model.config import ModelConfig, Shape
 from fum_model.model import Recommender
@@ -41,7 +42,11 @@ def catalogue_of(rng, shape=SHAPE):
     activity = Activity(article, (hour + 1) * HOUR, rng.integers(1, 9, (len(hour), 3)) * 1.0)
     unknown = np.full(ARTICLES, NEVER)
     sentences = rng.normal(size=(ARTICLES, shape.sentence_width)).astype(np.float16)
-    return Catalogue(tokens.astype(np.int32), sentences, Timeline(activity, unknown, unknown))
+    histories = ragged(rng, len(article), shape.long_history, 0, ARTICLES, -1)
+    readers = Readers(article, activity.bucket, histories)
+    return Catalogue(
+        tokens.astype(np.int32), sentences, Timeline(activity, unknown, unknown), readers
+    )
 
 
 def examples_of(rng, count, shape=SHAPE):

@@ -67,8 +67,8 @@ def test_a_saved_model_scores_the_same(model, rng, tmp_path):
 
 
 def test_the_parts_of_a_score_add_up_to_it(model, rng):
-    catalogue = catalogue_of(rng)
-    ranker, features = ranker_of(model, catalogue), catalogue.timeline.features(EVERY, 10**10)
+    ranker = ranker_of(model, catalogue_of(rng))
+    features = ranker.frozen.features(EVERY, 10**10)
     for row in examples_of(rng, 8)["history"]:
         parts = split_scores(ranker, row[row >= 0], EVERY, features)
         whole = ranker.articles(EVERY, features, pool=True) @ ranker.users(row[None])[0]

@@ -42,7 +42,9 @@ def check_against_oracle(model, rng, count):
 
     rows = zip(recent, batch["clicked"], batch["skipped"], strict=True)
     expected = torch.stack([oracle.bpr_loss(model, tokens, *row) for row in rows])
-    actual = Objective(model, catalogue, FitConfig(loss="bpr"), count)(batch)
+    actual = Objective(model, catalogue, model.describe(catalogue), FitConfig(loss="bpr"), count)(
+        batch
+    )
     close(actual, expected)
     expected_gradients = gradients(model, expected.sum())
     assert all(gradient.any() for gradient in expected_gradients.values())
@@ -85,9 +87,13 @@ def test_large_products_and_their_gradients_are_those_of_matmul():
     close(*(torch.autograd.grad(y, (x, weight), pull) for y in (ours, theirs)))
 
 
+def objective_of(model, catalogue):
+    return Objective(model, catalogue, model.describe(catalogue), FitConfig(), 9)
+
+
 def test_bf16_stays_close_to_float32():
     rng = np.random.default_rng(0)
-    objective, batch = Objective(model_of(), catalogue_of(rng), FitConfig(), 9), examples_of(rng, 9)
+    objective, batch = objective_of(model_of(), catalogue_of(rng)), examples_of(rng, 9)
     with torch.autocast("cpu", torch.bfloat16):
         rough = objective(batch)
     rough.sum().backward()
@@ -99,8 +105,8 @@ def test_a_gpu_agrees_with_the_cpu():
     rng = np.random.default_rng(0)
     model, catalogue, batch = model_of(), catalogue_of(rng), examples_of(rng, 9)
     users = ranker_of(model, catalogue).users(batch["history"])
-    loss = Objective(model, catalogue, FitConfig(), 9)(batch)
+    loss = objective_of(model, catalogue)(batch)
     model.to(best_device())
-    close(Objective(model, catalogue, FitConfig(), 9)(batch).cpu(), loss)
+    close(objective_of(model, catalogue)(batch).cpu(), loss)
     in_bf16 = ranker_of(model, catalogue).users(batch["history"]).cpu()
     torch.testing.assert_close(in_bf16, users, atol=0.05, rtol=0.05)

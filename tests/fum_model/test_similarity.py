@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import torch
 
+from fum_model.audience import Readers
 from fum_model.calibration import calibrate
 from fum_model.catalogue import Catalogue
-from fum_model.timeline import Timeline
+from fum_model.timeline import HOUR, Timeline
 from tests.fum_model.made_up import SHAPE, catalogue_of, examples_of, model_of, ranker_of
 
 NO_WORDS = {"coarse": "none", "fine": "none", "statistics": False}
@@ -14,7 +17,7 @@ def similarity_of(catalogue, histories):
     model.similarity.prior.data.zero_()
     calibrate(model, catalogue, [{"reader": np.arange(len(histories)), "history": histories}])
     ranker, every = ranker_of(model, catalogue), np.arange(len(catalogue.tokens))
-    return (ranker.users(histories) @ ranker.articles(every, np.zeros(0), pool=True).T).numpy()
+    return (ranker.users(histories) @ ranker.articles(every, np.zeros((1, 0)), pool=True).T).numpy()
 
 
 def test_it_finds_the_topic_that_readers_keep_to_among_stronger_noise():
@@ -33,6 +36,20 @@ def test_with_almost_no_reads_an_article_is_still_most_like_itself():
     catalogue, histories = catalogue_of(rng), np.arange(1, 9)[:, None]
     assert (similarity_of(catalogue, histories).argmax(1) == histories[:, 0]).mean() > 0.7
     assert np.isfinite(similarity_of(catalogue, np.full((1, 1), -1))).all()
+
+
+def test_an_article_moves_toward_its_readers_of_the_last_day_only():
+    rng, model = np.random.default_rng(0), model_of(coarse="none", fine="none")
+    model.similarity.prior.data.zero_()
+    catalogue, history = catalogue_of(rng), np.array([[2, 3, 4]])
+    catalogue.readers = Readers(np.full(20, 7), np.full(20, 5 * HOUR), history.repeat(20, 0))
+    with_readers, without = (
+        ranker_of(model, each).rerank(
+            history.repeat(4, 0), np.array([4, 5, 28, 29]) * HOUR, np.tile([7, 8], 4), np.full(4, 2)
+        )
+        for each in (catalogue, replace(catalogue, readers=Readers()))
+    )
+    assert np.sign(with_readers - without).tolist() == [0, 0, 1, 0, 1, 0, 0, 0]
 
 
 def test_older_clicks_reach_the_similarity_and_not_fum():

@@ -4,6 +4,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from pipelines.activity import count_activity
+from pipelines.audience import sample_readers
 from pipelines.histories import active_users, at_cutoff, impressions_with_histories, with_histories
 from pipelines.inputs import Inputs, readable_articles, text_key
 from pipelines.settings import Candidates, Settings
@@ -83,6 +84,29 @@ def test_an_event_at_a_cutoff_falls_in_the_bucket_after_it(inputs):
         (r.bucket - micros(CUTOFF)) / micros(HOUR): (r.views, r.clicks) for r in rows.collect()
     }
     assert found == {-49: (1, 1), 0: (1, 1), 1: (2, 1)}
+
+
+def test_an_audience_has_whole_buckets_and_what_each_reader_had_read_before(store, inputs):
+    def sampled(end):
+        rows = sample_readers(store, inputs, CUTOFF, end).collect()
+        return {r.article_id: ((r.bucket - micros(CUTOFF)) / micros(HOUR), r.history) for r in rows}
+
+    before = {"c": (-2.5, []), "d": (-1.5, ["c"]), "unknown": (-0.5, list("dcba"))}
+    assert sampled(CUTOFF + HOUR / 4) == before
+    assert sampled(CUTOFF + HOUR / 2) == before | {"e": (0.5, list("cdba"))}
+
+
+def test_a_busy_bucket_gives_the_same_bounded_sample_to_every_job(store, inputs):
+    crowd = [click("a", JUST_BEFORE, user_id=f"u{n}") for n in range(300)]
+    crowd += [click("b", JUST_BEFORE, user_id=f"v{n}") for n in range(300)]
+    inputs.clicks = store.tables.frame("clicks", crowd)
+    alone, in_a_backfill = (
+        sample_readers(store, inputs, first, CUTOFF).orderBy("place").collect()
+        for first in (CUTOFF, CUTOFF - 30 * HOUR)
+    )
+    assert alone == in_a_backfill
+    assert len(alone) == 200
+    assert 70 < sum(row.article_id == "a" for row in alone) < 130
 
 
 def test_spark_and_python_agree_on_a_text_key(store):

@@ -46,7 +46,8 @@ def test_a_hugging_face_model_gives_sentence_vectors_by_name_or_folder(tmp_path)
     from_folder, _ = build(tmp_path, named.folder / "encoder")
     texts = genre_texts([{"title": t} for t in ("A ferry sails", "The boat leaves", "Taxes rise")])
     ferry, boat, taxes = vectors = named.sentences(texts).astype(float)
-    assert ferry @ boat > ferry @ taxes + 0.2
+    assert ferry @ boat > ferry @ taxes + 0.05
+    assert not np.allclose(ferry, named._encoder.encode("A ferry sails", prompt=""), atol=2e-3)
     np.testing.assert_allclose(from_folder.sentences(texts), vectors, atol=2e-3)
     assert words.shape == (30_523, 64)
 
