@@ -8,6 +8,8 @@ from fum_model.gathering import gather_each
 from fum_model.hardware import Projection, cache_room, product
 from fum_model.packing import Segments
 
+SHORT_ROW = 16  # on a CPU, a softmax along fewer numbers than this is faster down the columns
+
 
 class AttentionPool(nn.Module):
     """softmax(w . tanh(W x + b)) within each segment, then the weighted sum.
@@ -26,12 +28,12 @@ class AttentionPool(nn.Module):
 
     def weights_from(self, doubled_hidden: Tensor, segments: Segments) -> Tensor:
         """Pooling weights [rows], from 2 (W x + b), which is overwritten."""
-        logits = product(doubled_hidden.sigmoid_(), 2 * self.logit.weight)
-        return segments.softmax(logits)[0][:, 0]
+        logits = (doubled_hidden.sigmoid_() @ (2 * self.logit.weight[0])).to(doubled_hidden.dtype)
+        return segments.softmax(logits[:, None])[0][:, 0]
 
     def weights(self, x: Tensor, segments: Segments) -> Tensor:
         weight, bias = self.doubled()
-        return self.weights_from(product(x, weight) + bias, segments)
+        return self.weights_from(product(x, weight, bias), segments)
 
     def forward(self, x: Tensor, segments: Segments) -> Tensor:
         return segments.sum(x, self.weights(x, segments))
@@ -47,18 +49,25 @@ class SelfAttentionPool(nn.Module):
         self.pool = AttentionPool(config)
 
     def project(self, inputs: Tensor) -> Tensor:
-        """q, k and v of each input, with attention's scale folded into q."""
-        q, kv = self.qkv.weight.tensor_split([len(self.qkv.weight) // 3])
-        return product(inputs, torch.cat([q * (len(q) / self.heads) ** -0.5, kv]))
+        """q, k and v of each input, head after head, with attention's scale folded into q."""
+        q, k, v = self.qkv.weight.unflatten(0, (3, self.heads, -1))
+        return product(inputs, torch.stack([q * q.shape[1] ** -0.5, k, v], 1).flatten(0, 2))
 
     def mix(self, qkv: Tensor) -> Tensor:
-        """[sequences, length, 3 * width] -> [sequences * length, width]
+        """[length, sequences, 3 * width] -> [sequences * length, width]
 
+        In this layout each head of each sequence is a matrix as it lies, and needs no copy.
         On heads this small, PyTorch's fused attention gets slower with each further CPU thread.
         """
-        q, k, v = qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 4, 1).contiguous()
-        mixed = v @ (k.mT @ q).softmax(2)  # [sequences, heads, head width, length]
-        return mixed.permute(0, 3, 1, 2).flatten(2).flatten(0, 1).to(qkv.dtype)
+        length, sequences = qkv.shape[:2]
+        by_head = qkv.view(length, sequences * self.heads, 3, -1)
+        q, k, v = (part.transpose(0, 1) for part in by_head.unbind(2))
+        if length < SHORT_ROW:
+            weights = torch.bmm(k, q.mT).softmax(1).mT
+        else:
+            weights = torch.bmm(q, k.mT).softmax(2)
+        mixed = torch.bmm(weights, v).unflatten(0, (sequences, self.heads))
+        return mixed.transpose(1, 2).reshape(sequences * length, -1).to(qkv.dtype)
 
     def forward(self, table: Tensor, rows: Tensor, sequences: Segments) -> Tensor:
         """Sequences of one length are attended together, so nothing is padded or masked."""
@@ -70,7 +79,7 @@ class SelfAttentionPool(nn.Module):
         room = cache_room(table) // table.shape[1]
         groups = rows[taken].split((lengths * counts).tolist())
         parts = [
-            part
+            part.T
             for group, length in zip(groups, lengths.tolist(), strict=True)
             if length
             for part in group.view(-1, length).split(max(1, room // length))
@@ -81,7 +90,8 @@ class SelfAttentionPool(nn.Module):
     def parts(self, qkv: Tensor) -> Tensor:
         """One sequence's output, split by the input whose value it came from: [length, width]."""
         length, width = len(qkv), qkv.shape[1] // 3
-        weights = self.pool.weights(self.mix(qkv[None]), Segments(torch.tensor([length])))
-        alone = qkv.repeat(length, 1, 1)
-        alone[..., 2 * width :] *= torch.eye(length)[..., None]
+        weights = self.pool.weights(self.mix(qkv[:, None]), Segments(torch.tensor([length])))
+        alone = qkv[:, None].repeat(1, length, 1)
+        values = alone.unflatten(2, (self.heads, 3, -1))[:, :, :, 2]
+        values *= torch.eye(length)[..., None, None]
         return weights @ self.mix(alone).view(length, length, width)

@@ -1,6 +1,7 @@
 """The fine user model: all words of all clicked articles as one packed document."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from fum_model.attention import AttentionPool
 from fum_model.config import ModelConfig, Shape
-from fum_model.hardware import Projection, product
+from fum_model.hardware import Projection, cache_room, product
 from fum_model.packing import Segments, present
 from fum_model.words import Text
 
@@ -83,8 +84,25 @@ class FineModel(nn.Module, ABC):
 
     def forward(self, lexicon: Lexicon, digests: Tensor, clicks: Tensor, users: Segments) -> Tensor:
         """u_f [users, width]. Every clicked article has at least one token."""
-        documents = Documents.of(lexicon, clicks, users)
-        return self.news_pool(self.read(lexicon, digests, documents, split=False), users)
+        read = [
+            self.read(lexicon, digests, Documents.of(lexicon, *group), split=False)
+            for group in self._groups(lexicon, clicks, users)
+        ]
+        return self.news_pool(torch.cat(read), users)
+
+    def _groups(
+        self, lexicon: Lexicon, clicks: Tensor, users: Segments
+    ) -> Iterable[tuple[Tensor, Segments]]:
+        """Outside training, a few users at a time, so that their tensors stay in the cache."""
+        if torch.is_grad_enabled():
+            return [(clicks, users)]
+        readers = users.lengths > 0
+        tokens = users.count(lexicon.articles.lengths[clicks])[readers]
+        group = tokens.cumsum(0) * self.config.width // (2 * cache_room(clicks))
+        sizes = group.unique_consecutive(return_counts=True)[1].tolist()
+        lengths = users.lengths[readers].split(sizes)
+        parts = clicks.split(torch.stack([length.sum() for length in lengths]).tolist())
+        return zip(parts, map(Segments, lengths), strict=True)
 
     def parts(self, lexicon: Lexicon, digests: Tensor, clicks: Tensor) -> Tensor:
         """One user's u_f, split by token: [tokens, width]."""

@@ -10,7 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 _ONEDNN = platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
-_ONEDNN_FROM = 20_000_000  # multiplications; below this, compiling a kernel for the shape loses
+_ONEDNN_FROM = 4_000_000  # multiplications; below this, a call costs more than it saves
+_PADDED_UP_TO = 2**21  # numbers; copying more costs more than compiling a kernel for the shape
+_BLOCK = 1024
 
 
 def best_device(index: int = 0) -> torch.device:
@@ -37,12 +39,12 @@ def reuse_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, 2**30)
 
 
-def product(x: Tensor, weight: Tensor) -> Tensor:
-    """`x @ weight.T`. Large CPU products use oneDNN, twice as fast as MKL on AMD processors."""
+def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`. Large CPU products use oneDNN, twice as fast as MKL on AMD processors."""
     plain_cpu = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if _ONEDNN and plain_cpu and x.numel() * len(weight) >= _ONEDNN_FROM:
-        return _OneDnnProduct.apply(x.flatten(0, -2), weight).unflatten(0, x.shape[:-1])
-    return F.linear(x, weight).to(x.dtype)
+        return _OneDnnProduct.apply(x.flatten(0, -2), weight, bias).view(*x.shape[:-1], -1)
+    return F.linear(x, weight, bias).to(x.dtype)
 
 
 class Projection(nn.Linear):
@@ -63,8 +65,7 @@ def use_product(model: nn.Module) -> None:
     """Make the linear layers of someone else's model use `product`."""
 
     def forward(layer: nn.Linear, x: Tensor) -> Tensor:
-        y = product(x, layer.weight)
-        return y if layer.bias is None else y + layer.bias
+        return product(x, layer.weight, layer.bias)
 
     for layer in model.modules():
         if type(layer) is nn.Linear:
@@ -72,14 +73,27 @@ def use_product(model: nn.Module) -> None:
 
 
 class _OneDnnProduct(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        return torch.ops.mkldnn._linear_pointwise(x, weight.contiguous(), None, "none", [], "")
+    """oneDNN compiles a kernel for each shape, so rows are rounded to a few sizes."""
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor]:
-        x, weight = ctx.saved_tensors
-        blocked = (matrix.contiguous().to_mkldnn() for matrix in (grads[0], x))
-        for_weight = torch.ops.aten.mkldnn_linear_backward_weights(*blocked, weight, False)[0]
-        return product(grads[0], weight.T), for_weight
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        rows = _rounded(x) if x.numel() <= _PADDED_UP_TO and len(x) % 32 else x
+        result = torch.ops.mkldnn._linear_pointwise(rows, weight.contiguous(), bias, "none", [], "")
+        return result.resize_(len(x), len(weight))
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
+        (x, weight), grad = ctx.saved_tensors, grads[0]
+        for_weight = torch.zeros(weight.shape)
+        for pair in zip(grad.split(_BLOCK), x.split(_BLOCK), strict=True):
+            blocks = (_rounded(part).contiguous().to_mkldnn() for part in pair)
+            for_weight += torch.ops.aten.mkldnn_linear_backward_weights(*blocks, weight, False)[0]
+        for_x = product(grad, weight.T) if ctx.needs_input_grad[0] else None
+        return for_x, for_weight, grad.sum(0) if ctx.needs_input_grad[2] else None
+
+
+def _rounded(x: Tensor) -> Tensor:
+    """With rows of zeros, up to one of sixteen sizes in each doubling."""
+    spare = -len(x) % max(32, 2 ** (len(x).bit_length() - 5))
+    return torch.cat([x, x.new_zeros(spare, x.shape[1])]) if spare else x

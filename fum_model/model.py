@@ -16,9 +16,9 @@ from fum_model.audience import Audience
 from fum_model.catalogue import Catalogue
 from fum_model.coarse import coarse_model
 from fum_model.config import ModelConfig, Shape
+from fum_model.dropout import Dropout
 from fum_model.fastformer import Fastformer
 from fum_model.fine import FineModel, Lexicon
-from fum_model.hardware import cache_room
 from fum_model.news import NewsEncoder
 from fum_model.packing import Segments, present
 from fum_model.rows import Floats, Ints
@@ -81,7 +81,7 @@ class Recommender(nn.Module):
             self.fine = FINE_MODELS[config.fine](config, shape)
         self.news = NewsEncoder(config, shape) if self.coarse or self.fine else None
         self.width = config.width if self.news else 0
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
         self.similarity = Similarity(shape) if config.similarity else None
         self.statistics = Statistics() if config.statistics else None
         # Beside sentence vectors, FUM's part starts at nothing, so training begins from those.
@@ -135,7 +135,7 @@ class Recommender(nn.Module):
         if self.coarse and len(clicks):
             interest = interest + self.coarse(shelf.coarse, clicks, users)
         if self.fine and len(clicks):
-            interest = interest + self._fine_interest(shelf, clicks, users)
+            interest = interest + self.fine(shelf.lexicon, shelf.digests, clicks, users)
         return self.dropout(interest)
 
     def taste(self, frozen: Frozen, histories: Tensor) -> Tensor:
@@ -145,24 +145,6 @@ class Recommender(nn.Module):
         parts += [self.similarity(frozen.meanings, clicks, users)] if self.similarity else []
         parts += [self.statistics(users)] if self.statistics else []
         return torch.cat(parts, 1)
-
-    def _fine_interest(self, shelf: Shelf, clicks: Tensor, users: Segments) -> Tensor:
-        """Outside training, a few users at a time, so that their tensors stay in the cache."""
-        assert self.fine and shelf.lexicon
-        if torch.is_grad_enabled():
-            return self.fine(shelf.lexicon, shelf.digests, clicks, users)
-        readers = users.lengths.nonzero()[:, 0]
-        tokens = users.count(shelf.lexicon.articles.lengths[clicks])[readers]
-        chunk = tokens.cumsum(0) * self.width // (2 * cache_room(clicks))
-        sizes = chunk.unique_consecutive(return_counts=True)[1].tolist()
-        lengths = users.lengths[readers].split(sizes)
-        groups = clicks.split(torch.stack([group.sum() for group in lengths]).tolist())
-        vectors = [
-            self.fine(shelf.lexicon, shelf.digests, group, Segments(length))
-            for group, length in zip(groups, lengths, strict=True)
-        ]
-        interest = shelf.digests.new_zeros(len(users), self.width)
-        return interest.index_copy_(0, readers, torch.cat(vectors))
 
     def content_vectors(self, summaries: Tensor, meanings: Tensor) -> Tensor:
         """The part of the article vectors that no cut-off changes."""

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from fum_model.attention import AttentionPool, SelfAttentionPool
 from fum_model.config import GENRES, Genre, ModelConfig, Shape
+from fum_model.dropout import Dropout
 from fum_model.hardware import Projection
 from fum_model.packing import Segments, add_rows, present
 from fum_model.words import Text
@@ -51,7 +52,7 @@ class NewsEncoder(nn.Module):
             if genre in config.genres
         )
         self.genre_pool = AttentionPool(config)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
 
     def forward(self, text: Text) -> Tensor:
         """[articles, width]; zeros for an article without text."""

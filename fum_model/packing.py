@@ -7,6 +7,8 @@ from torch import Tensor
 
 from fum_model.gathering import bag_sums
 
+SAFE_LOGIT = 30  # up to here, exp and its gradient stay far inside float32's range
+
 
 class Segments:
     """Says which packed rows belong together. A segment may be empty."""
@@ -60,11 +62,12 @@ class Segments:
 
     def softmax(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """Softmax of [rows, heads] within each segment, and each segment's log-sum-exp."""
-        top = logits.new_zeros(len(self), logits.shape[1])
-        if len(logits):
+        top: Tensor | int = 0
+        if len(logits) and logits.detach().abs().max() > SAFE_LOGIT:
             top = torch.segment_reduce(logits.detach(), "max", lengths=self.lengths, unsafe=True)
-        mass = (logits - self.spread(top)).exp()
-        total = self.sum(mass).clamp_min(1)  # at least 1 already, unless the segment is empty
+            logits = logits - self.spread(top)
+        mass = logits.exp()
+        total = self.sum(mass) + (self.lengths == 0)[:, None]
         return mass / self.spread(total), total.log() + top
 
     def sum_heads(self, x: Tensor, weights: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fum_model.config import GENRES, ModelConfig, Shape
+from fum_model.dropout import Dropout
 
 
 class Text(NamedTuple):
@@ -31,7 +32,7 @@ class Words(nn.Module):
     def __init__(self, config: ModelConfig, shape: Shape) -> None:
         super().__init__()
         self.tables = 1 if config.share_words else len(GENRES)
-        self.dropout = config.dropout
+        self.dropout = Dropout(config.dropout)
         self.size = self.tables * shape.vocabulary
         self.weight = nn.Parameter(torch.empty(self.size, shape.word_width))
         self.kept: Tensor | None = None
@@ -55,10 +56,7 @@ class Words(nn.Module):
         used, rows = self._used(tokens)
         if self.kept is not None:
             used = torch.searchsorted(self.kept, used)
-        vectors = self.weight.index_select(0, used)
-        if self.training and self.dropout:  # twice as fast as `F.dropout` on a CPU
-            vectors = vectors * torch.rand_like(vectors).ge_(self.dropout).div_(1 - self.dropout)
-        return Text(vectors, rows)
+        return Text(self.dropout(self.weight.index_select(0, used)), rows)
 
     @contextmanager
     def only(self, tokens: Tensor) -> Iterator[None]:

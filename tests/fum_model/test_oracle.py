@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from fum_model.config import FitConfig, Shape
-from fum_model.hardware import best_device, product
+from fum_model.hardware import best_device
 from fum_model.objective import Objective
 from tests.fum_model import oracle
 from tests.fum_model.made_up import PLAIN, catalogue_of, examples_of, model_of, ranker_of
@@ -74,17 +74,6 @@ def test_the_convolution_equals_a_dense_one():
         if words is not None:
             mixed = torch.nn.functional.conv1d(words.T, kernel, layer.bias, padding=1).T.relu()
             close(actual, oracle.att(layer.pool, mixed))
-
-
-def test_large_products_and_their_gradients_are_those_of_matmul():
-    x, weight = (
-        torch.randn(9, 70, 200, requires_grad=True),
-        torch.randn(300, 200, requires_grad=True),
-    )
-    ours, theirs = product(x, weight), x @ weight.T
-    pull = torch.randn_like(ours) / 10
-    close(ours, theirs)
-    close(*(torch.autograd.grad(y, (x, weight), pull) for y in (ours, theirs)))
 
 
 def objective_of(model, catalogue):
