@@ -1,7 +1,6 @@
 """What an article's recent readers had read before: a second description of it, beside its text."""
 
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,9 +16,13 @@ DOUBT = 10  # from this many readers, their mean taste counts half
 class Readers:
     """A sample of clicks: the article, the bucket, and the reader's history until then."""
 
-    article: Ints = field(default_factory=partial(np.zeros, 0, np.int64))
-    bucket: Ints = field(default_factory=partial(np.zeros, 0, np.int64))
-    histories: Ints = field(default_factory=partial(np.zeros, (0, 1), np.int64))
+    article: Ints
+    bucket: Ints
+    histories: Ints
+
+    @classmethod
+    def none(cls) -> "Readers":
+        return cls(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((0, 1), np.int64))
 
 
 class Audience:

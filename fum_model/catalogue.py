@@ -14,4 +14,4 @@ class Catalogue:
     tokens: NDArray[np.int32]  # [articles, slots], genre after genre, 0 for padding
     sentences: NDArray[np.float16]  # [articles, sentence width]
     timeline: Timeline
-    readers: Readers = field(default_factory=Readers)
+    readers: Readers = field(default_factory=Readers.none)

@@ -31,8 +31,8 @@ class Timeline:
         self.published, self.withdrawn = published, withdrawn
         self.ledger = Ledger(activity.article, activity.bucket, activity.counts)
         buckets = self.ledger.buckets
-        step = np.searchsorted(buckets, activity.bucket)
-        by_bucket = np.stack([np.bincount(step, c, len(buckets)) for c in activity.counts.T], 1)
+        by_bucket = np.zeros((len(buckets), 3))
+        np.add.at(by_bucket, np.searchsorted(buckets, activity.bucket), activity.counts)
         self.site = Ledger(np.zeros_like(buckets), buckets, by_bucket)
 
     @classmethod

@@ -121,7 +121,7 @@ class Articles:
 
     def _readers(self) -> Readers:
         if not (self.folder / "readers").exists():
-            return Readers()
+            return Readers.none()
         sample = (self.folder / "readers").read_parquet()
         sample = sample.filter(self.rows(sample["article_id"]) >= 0)
         sample = sample.sort_by([("bucket", "ascending"), ("place", "ascending")])

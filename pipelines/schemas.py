@@ -147,7 +147,7 @@ TABLES = {
             "shared": ("boolean", "False if it was a candidate only for users it is listed for"),
             "views_24h": ("bigint", "Times shown in the day before the cut-off"),
             "clicks_24h": ("bigint", "Times clicked in the day before the cut-off"),
-            "statistics": ("array<float>", "The statistics that the model read"),
+            "statistics": ("array<float>", "The statistics and audience that the model read"),
             "fallback_rank": ("int", "Its rank in the list for unknown readers, if it has one"),
             "fallback_score": ("float", "Its score in that list"),
         },

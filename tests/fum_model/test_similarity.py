@@ -47,7 +47,7 @@ def test_an_article_moves_toward_its_readers_of_the_last_day_only():
         ranker_of(model, each).rerank(
             history.repeat(4, 0), np.array([4, 5, 28, 29]) * HOUR, np.tile([7, 8], 4), np.full(4, 2)
         )
-        for each in (catalogue, replace(catalogue, readers=Readers()))
+        for each in (catalogue, replace(catalogue, readers=Readers.none()))
     )
     assert np.sign(with_readers - without).tolist() == [0, 0, 1, 0, 1, 0, 0, 0]
 
