@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fum_model.ledger import Ledger
 from fum_model.rows import Floats, Ints
@@ -18,11 +19,11 @@ class Readers:
 
     article: Ints
     bucket: Ints
-    histories: Ints
+    histories: NDArray[np.int32]
 
     @classmethod
     def none(cls) -> "Readers":
-        return cls(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((0, 1), np.int64))
+        return cls(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((0, 1), np.int32))
 
 
 class Audience:

@@ -110,9 +110,13 @@ class Recommender(nn.Module):
             parts = tokens.split(DESCRIBED_AT_ONCE), sentences.split(DESCRIBED_AT_ONCE)
             meanings = torch.cat(list(map(self.similarity.articles, *parts)))
         if self.similarity and self.config.audience:
-            histories = torch.as_tensor(readers.histories, device=tokens.device)
-            tastes = self.similarity.as_article(meanings, *usable_clicks(has_text, histories))
-            audience = Audience(readers, tastes.cpu().numpy())
+            tastes = [
+                self.similarity.as_article(
+                    meanings, *usable_clicks(has_text, part.to(tokens.device).long())
+                )
+                for part in torch.as_tensor(readers.histories).split(DESCRIBED_AT_ONCE)
+            ]
+            audience = Audience(readers, torch.cat(tastes).cpu().numpy())
         return Frozen(has_text, meanings, catalogue.timeline, audience)
 
     def has_text(self, tokens: Tensor) -> Tensor:
@@ -155,13 +159,14 @@ class Recommender(nn.Module):
 
     def article_vectors(self, content: Tensor, features: Tensor, pool: bool) -> Tensor:
         """`features` are from `Frozen.features`."""
-        counts, tastes = features[..., :FEATURES], features[..., FEATURES:]
-        if self.similarity and self.config.audience:
-            before = content.shape[-1] - tastes.shape[-1]
-            content = content + F.pad(self.similarity.sway * tastes, (before, 0))
-        if self.statistics:
-            return torch.cat([content, self.statistics.articles(counts, pool)], -1)
-        return content
+        if not self.statistics:
+            return content
+        numbers, trust = self.statistics.articles(features[..., :FEATURES], pool)
+        if not self.config.audience:
+            return torch.cat([content, numbers], -1)
+        tastes = features[..., FEATURES:]
+        news, meanings = content.tensor_split([-tastes.shape[-1]], -1)
+        return torch.cat([news, trust[..., :1] * meanings + trust[..., 1:] * tastes, numbers], -1)
 
     def penalty(self) -> Tensor:
         """A normal prior on the weights that a small log would overfit, against the summed loss."""

@@ -20,8 +20,7 @@ class Similarity(nn.Module):
 
     `basis` holds the directions among traits that readers keep to, and `loyalty` the correlation,
     along each, of two reads by one user. `prior` joins every user's vector: it is what readers
-    like in general, and it ranks articles that are too new to have statistics. `sway` is how far an
-    article's vector moves toward the taste of its audience.
+    like in general, and it ranks articles that are too new to have statistics.
     """
 
     topics: Tensor
@@ -40,7 +39,6 @@ class Similarity(nn.Module):
         self.register_buffer("loyalty", torch.full((WIDTH,), FLOOR))
         self.log_scale = nn.Parameter(torch.zeros(1))
         self.prior = nn.Parameter(torch.zeros(WIDTH))
-        self.sway = nn.Parameter(torch.full((1,), 0.5))
 
     def _traits(self, tokens: Tensor, sentences: Tensor) -> Tensor:
         has_topic = (tokens[:, : self.topic_slots, None] == self.topics).any(1)

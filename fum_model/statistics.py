@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from fum_model.packing import Segments
 from fum_model.timeline import FEATURES
 
-WIDTH = 4
+WIDTH, HIDDEN = 4, 64
+TRUST_AT_START, TRUST_PACE = (1.0, 0.5), 0.5
 
 
 class Statistics(nn.Module):
@@ -23,7 +24,7 @@ class Statistics(nn.Module):
         super().__init__()
         self.register_buffer("mean", torch.zeros(FEATURES))
         self.register_buffer("deviation", torch.ones(FEATURES))
-        self.appeal, self.exposure = _perceptron(), _perceptron()
+        self.appeal, self.exposure = _perceptron(WIDTH + 2), _perceptron(WIDTH)
         self.taste = nn.Linear(2, WIDTH)
         self.reread = nn.Parameter(torch.zeros(1))
 
@@ -31,10 +32,13 @@ class Statistics(nn.Module):
         self.mean.copy_(features.mean(0))
         self.deviation.copy_(features.std(0, correction=0).clamp_min(0.01))
 
-    def articles(self, features: Tensor, pool: bool) -> Tensor:
+    def articles(self, features: Tensor, pool: bool) -> tuple[Tensor, Tensor]:
+        """Those numbers, and how far to trust the article's [text, audience] in the similarity."""
         scaled = ((features - self.mean) / self.deviation).clamp(-8, 8)
         appeal = self.appeal(scaled).float()
-        return appeal.detach() + self.exposure(scaled) if pool else appeal
+        numbers, trust = (appeal.detach() if pool else appeal).split([WIDTH, 2], -1)
+        trust = trust.new_tensor(TRUST_AT_START) + TRUST_PACE * trust
+        return numbers + self.exposure(scaled) if pool else numbers, trust
 
     def if_read(self, histories: Tensor, shown: Tensor) -> Tensor:
         """What a shown article [n, m] loses by being in the history [n, length] already.
@@ -48,7 +52,9 @@ class Statistics(nn.Module):
         return self.taste(traits).float()
 
 
-def _perceptron() -> nn.Sequential:
-    last = nn.Linear(32, WIDTH, bias=False)
+def _perceptron(outputs: int) -> nn.Sequential:
+    last = nn.Linear(HIDDEN, outputs, bias=False)
     nn.init.zeros_(last.weight)
-    return nn.Sequential(nn.Linear(FEATURES, 32), nn.SiLU(), last)
+    return nn.Sequential(
+        nn.Linear(FEATURES, HIDDEN), nn.SiLU(), nn.Linear(HIDDEN, HIDDEN), nn.SiLU(), last
+    )

@@ -13,11 +13,12 @@ from pipelines.inputs import Inputs, between
 from pipelines.store import Store
 from pipelines.times import TICK, cutoff_before
 
-# Workers hold the sample whole, so these bound it whatever the traffic.
-CLICKS_PER_BUCKET, READS_PER_CLICK = 200, 100
+CLICKS_PER_BUCKET = 200  # workers hold the sample whole, so it must not grow with traffic
 
 
-def sample_readers(store: Store, inputs: Inputs, first: datetime, end: datetime) -> DataFrame:
+def sample_readers(
+    store: Store, inputs: Inputs, first: datetime, end: datetime, reads: int
+) -> DataFrame:
     """`article_id`, `bucket`, `place` and `history`, for cut-offs from `first` to `end`.
 
     Buckets follow the clock and clicks are drawn by a hash, so every job draws the same ones.
@@ -38,6 +39,6 @@ def sample_readers(store: Store, inputs: Inputs, first: datetime, end: datetime)
         )
     )
     theirs = inputs.clicks.join(F.broadcast(moments.select("user_id")), "user_id", "left_semi")
-    return with_histories(moments, replace(inputs, clicks=theirs), READS_PER_CLICK).select(
+    return with_histories(moments, replace(inputs, clicks=theirs), reads).select(
         F.inline("sampled"), (F.unix_micros("as_of") + BUCKET).alias("bucket"), "history"
     )

@@ -29,6 +29,8 @@ from pipelines.store import Store
 if TYPE_CHECKING:
     from fum_model.ranker import Ranker
 
+READERS_AT_ONCE = 20_000
+
 
 def write_activity(
     store: Store,
@@ -43,7 +45,8 @@ def write_activity(
     ids = store.stage(activity, folder / "activity").select("article_id")
     if not settings.model.audience:
         return ids
-    readers = store.stage(sample_readers(store, inputs, min(cutoffs), end), folder / "readers")
+    readers = sample_readers(store, inputs, min(cutoffs), end, settings.clicks_kept)
+    readers = store.stage(readers, folder / "readers")
     return ids.union(readers.select(F.explode("history")))
 
 
@@ -123,10 +126,15 @@ class Articles:
         if not (self.folder / "readers").exists():
             return Readers.none()
         sample = (self.folder / "readers").read_parquet()
-        sample = sample.filter(self.rows(sample["article_id"]) >= 0)
-        sample = sample.sort_by([("bucket", "ascending"), ("place", "ascending")])
-        histories = self.histories(arrays.whole(sample["history"]))
-        return Readers(self.rows(sample["article_id"]), sample["bucket"].to_numpy(), histories)
+        article, bucket = self.rows(sample["article_id"]), sample["bucket"].to_numpy()
+        order = np.lexsort([sample["place"].to_numpy(), bucket])
+        order = order[article[order] >= 0]
+        width = int(arrays.lengths_of(sample["history"]).max(initial=1))
+        histories = np.empty((len(sample), width), np.int32)
+        for start in range(0, len(sample), READERS_AT_ONCE):
+            lists = arrays.whole(sample["history"][start : start + READERS_AT_ONCE])
+            histories[start : start + len(lists)] = padded(self.pairs(lists), len(lists), width)
+        return Readers(article[order], bucket[order], histories[order])
 
     def ranker(self, model: Location) -> "Ranker":
         from fum_model.ranker import Ranker

@@ -88,7 +88,7 @@ def test_an_event_at_a_cutoff_falls_in_the_bucket_after_it(inputs):
 
 def test_an_audience_has_whole_buckets_and_what_each_reader_had_read_before(store, inputs):
     def sampled(end):
-        rows = sample_readers(store, inputs, CUTOFF, end).collect()
+        rows = sample_readers(store, inputs, CUTOFF, end, 9).collect()
         return {r.article_id: ((r.bucket - micros(CUTOFF)) / micros(HOUR), r.history) for r in rows}
 
     before = {"c": (-2.5, []), "d": (-1.5, ["c"]), "unknown": (-0.5, list("dcba"))}
@@ -101,7 +101,7 @@ def test_a_busy_bucket_gives_the_same_bounded_sample_to_every_job(store, inputs)
     crowd += [click("b", JUST_BEFORE, user_id=f"v{n}") for n in range(300)]
     inputs.clicks = store.tables.frame("clicks", crowd)
     alone, in_a_backfill = (
-        sample_readers(store, inputs, first, CUTOFF).orderBy("place").collect()
+        sample_readers(store, inputs, first, CUTOFF, 9).orderBy("place").collect()
         for first in (CUTOFF, CUTOFF - 30 * HOUR)
     )
     assert alone == in_a_backfill
