@@ -19,7 +19,9 @@ from pipelines.workspace import Workspace, on_databricks
 
 JVM_OPTIONS = (
     "-XX:+IgnoreUnrecognizedVMOptions -XX:+UseParallelGC -XX:+UseTransparentHugePages "
-    "-XX:MetaspaceSize=512m -XX:InitialRAMPercentage=10"  # or start-up is a series of collections
+    "-XX:MetaspaceSize=512m -XX:InitialRAMPercentage=10 "  # or start-up is a series of collections
+    # Checking the classes of Spark and Delta takes seconds at each start.
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
 )
 NO_JAVA = (
     "Spark needs Java 17 or 21: install it with `sudo apt-get install openjdk-17-jre-headless` "
