@@ -23,7 +23,7 @@ def timed(module: str, *arguments: Any) -> dict[str, Any]:
                 own = process.memory_info().rss
                 others = sum(child.memory_info().rss for child in process.children(recursive=True))
                 driver, total = max(driver, own), max(total, own + others)
-            time.sleep(0.2)
+                process.wait(1)  # looking more often slows a job that uses every core
         wall = time.perf_counter() - began
         if process.returncode:
             sys.exit(f"{module} {arguments} failed")
