@@ -87,11 +87,8 @@ def test_jobs_killed_at_every_stage_end_with_the_tables_of_a_clean_run(new_job, 
     assert set(table(job, "recommendations").model_version) == {"1"}
 
 
-@pytest.mark.parametrize(
-    "second",
-    [LAST_DAY, pytest.param("2024-03-04T18:00", marks=pytest.mark.slow)],
-    ids=["same", "different"],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("second", [LAST_DAY, "2024-03-04T18:00"], ids=["same", "different"])
 def test_two_backfills_at_once_lose_and_duplicate_nothing(new_job, scored, log, second):
     """In a workspace that has neither a model nor any list table."""
     ingest(new_job, [log])

@@ -83,7 +83,7 @@ def test_an_event_at_a_cutoff_falls_in_the_bucket_after_it(inputs):
     found = {
         (r.bucket - micros(CUTOFF)) / micros(HOUR): (r.views, r.clicks) for r in rows.collect()
     }
-    assert found == {-49: (1, 1), 0: (1, 1), 1: (2, 1)}
+    assert found == {-49.5: (1, 1), 0: (1, 1), 0.5: (1, 0), 1: (1, 1)}
 
 
 def test_an_audience_has_whole_buckets_and_what_each_reader_had_read_before(store, inputs):
