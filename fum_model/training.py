@@ -57,9 +57,9 @@ def fit(
     device = model.words.weight.device
     with model.words.only(torch.as_tensor(course.catalogue.tokens, device=device)):
         model.train()
-        frozen = model.describe(course.catalogue)
         if resume:
             model.load_state_dict(resume["model"])
+        frozen = model.describe(course.catalogue)
         if (model.similarity or model.statistics) and config.head_epochs and not resume:
             changes = {"epochs": config.head_epochs, "learning_rate": config.head_learning_rate}
             first = config.model_copy(update=changes | {"clicks_together": 1})
