@@ -21,7 +21,11 @@ JVM_OPTIONS = (
     "-XX:+IgnoreUnrecognizedVMOptions -XX:+UseParallelGC -XX:+UseTransparentHugePages "
     "-XX:MetaspaceSize=512m -XX:InitialRAMPercentage=10 "  # or start-up is a series of collections
     # Checking the classes of Spark and Delta takes seconds at each start.
-    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote "
+    # Left alone, the optimizing compiler takes a third of a short job, mostly on Spark's planner.
+    "-XX:FreqInlineSize=70 -XX:MaxInlineLevel=6 -XX:InlineSmallCode=600 -XX:LoopOptsCount=5 "
+    "-XX:Tier4InvocationThreshold=40000 -XX:Tier4MinInvocationThreshold=5000 "
+    "-XX:Tier4CompileThreshold=100000 -XX:Tier4BackEdgeThreshold=200000"
 )
 NO_JAVA = (
     "Spark needs Java 17 or 21: install it with `sudo apt-get install openjdk-17-jre-headless` "
