@@ -35,7 +35,8 @@ def count_activity(
         "bucket", "clicked", "shown", F.coalesce(share, F.lit(0.0)).alias("share")
     )
     return (
-        items.select("*", F.explode("shown").alias("article_id"))
+        items.sortWithinPartitions("bucket")  # so that the counts being added to stay in the cache
+        .select("*", F.explode("shown").alias("article_id"))
         .groupBy("article_id", "bucket")
         .agg(
             F.count("*").alias("views"),

@@ -54,40 +54,37 @@ def with_histories(
     """
     clicks = inputs.clicks.where(F.col("origin") == "history") if frozen else inputs.clicks
     edition = F.xxhash64("article_id", "text_key").alias("edition")
-    at = F.unix_micros(F.coalesce("clicked_at", "listed_at"))
-    click = F.struct(
-        F.col("clicked_at").isNotNull().alias("dated"),
-        at.alias("at"),
-        "position",
-        "article_id",
-        "edition",
-    )
     editions = F.broadcast(inputs.articles.select("article_id", edition))
+
+    def in_order(time: str) -> Column:
+        click = F.struct(F.unix_micros(time).alias("at"), "position", "article_id", "edition")
+        return F.sort_array(F.collect_list(F.when(F.isnotnull(time), click)))
+
     by_user = (
         (clicks.repartition(tasks, "user_id") if tasks else clicks.repartition("user_id"))
         .join(editions, "article_id", "inner")
         .groupBy("user_id")
-        .agg(
-            F.sort_array(F.collect_list(click), asc=False).alias("clicks"),
-            F.max(at).alias("latest"),
-        )
+        .agg(in_order("listed_at").alias("undated"), in_order("clicked_at").alias("dated"))
     )
-    as_of, known_by = F.unix_micros("as_of"), F.unix_micros("known_by")
-    earlier = F.filter(
-        "clicks", lambda c: c["at"] <= F.when(c["dated"], as_of - 1).otherwise(known_by)
-    )
-    # Spark interprets a lambda, slowly, so it is kept for users who have later clicks.
-    seen = F.when(
-        (F.col("latest") < as_of) & (F.col("latest") <= known_by), F.col("clicks")
-    ).otherwise(earlier)
-    read = F.coalesce(F.array_distinct("seen.article_id"), F.array())
-    key = F.xxhash64(F.slice(F.array_distinct("seen.edition"), 1, length))
+    ends = {"undated": F.unix_micros("known_by") + 1, "dated": F.unix_micros("as_of")}
+    seen = {f"{kind}_seen": _count_below(F.col(f"{kind}.at"), end) for kind, end in ends.items()}
+
+    def newest_first(field: str) -> Column:
+        parts = (F.slice(f"{kind}.{field}", 1, F.col(f"{kind}_seen")) for kind in ends)
+        return F.coalesce(F.array_distinct(F.reverse(F.concat(*parts))), F.array())
+
+    key = F.xxhash64(F.slice(newest_first("edition"), 1, length)).alias("history_key")
     return (
         moments.join(by_user, "user_id", "left")
-        .select(*moments.columns, seen.alias("seen"))
-        .select(*moments.columns, read.alias("read"), key.alias("history_key"))
+        .withColumns(seen)
+        .select(*moments.columns, newest_first("article_id").alias("read"), key)
         .withColumn("history", F.slice("read", 1, length))
     )
+
+
+def _count_below(values: Column, limit: Column) -> Column:
+    """By sorting, which Spark compiles. It would interpret the lambda of a `filter`, slowly."""
+    return F.array_position(F.sort_array(F.concat(values, F.array(limit))), limit).cast("int") - 1
 
 
 def impressions_with_histories(

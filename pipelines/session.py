@@ -25,7 +25,14 @@ JVM_OPTIONS = (
     # Left alone, the optimizing compiler takes a third of a short job, mostly on Spark's planner.
     "-XX:FreqInlineSize=70 -XX:MaxInlineLevel=6 -XX:InlineSmallCode=600 -XX:LoopOptsCount=5 "
     "-XX:Tier4InvocationThreshold=40000 -XX:Tier4MinInvocationThreshold=5000 "
-    "-XX:Tier4CompileThreshold=100000 -XX:Tier4BackEdgeThreshold=200000"
+    "-XX:Tier4CompileThreshold=100000 -XX:Tier4BackEdgeThreshold=200000 "
+    "-Darrow.enable_unsafe_memory_access=true"
+)
+# Delta asks for these, which Spark has already. Resolving and copying them slows every start.
+IN_SPARK = (
+    "org.apache.hadoop:hadoop-client-api,org.apache.hadoop:hadoop-client-runtime,"
+    "org.apache.parquet:parquet-hadoop,org.apache.logging.log4j:*,org.roaringbitmap:*,org.slf4j:*,"
+    "com.fasterxml.jackson.core:*,org.antlr:*"
 )
 NO_JAVA = (
     "Spark needs Java 17 or 21: install it with `sudo apt-get install openjdk-17-jre-headless` "
@@ -78,6 +85,10 @@ def local_options(workspace: Workspace, settings: Spark) -> dict[str, str]:
         # Every replacing write selects its rows by the condition that it replaces.
         "spark.databricks.delta.replaceWhere.constraintCheck.enabled": "false",
         "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+        "spark.hadoop.parquet.size.statistics.enabled": "false",
+        # Under any lower limit, Spark measures the whole batch again after each row.
+        "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
+        "spark.jars.excludes": IN_SPARK,
     }
     if settings.master.startswith("local"):
         options |= {

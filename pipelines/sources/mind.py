@@ -63,7 +63,7 @@ def read_behaviors(spark: SparkSession, file: Location) -> Rows:
             "user_id": _field(1),
             "shown_at": F.coalesce(usual_time, parse_times(time, "mdy")),
             "history": F.split(F.nullif("reads", F.lit("")), " "),
-            "shown": F.when(has_labels, F.split(F.btrim("bare", F.lit("\t")), "\t")).otherwise(
+            "shown": F.when(has_labels, F.array_remove(F.split("bare", "\t"), "")).otherwise(
                 F.split(F.nullif("items", F.lit("")), " ")
             ),
             "clicked": F.when(
@@ -87,7 +87,7 @@ def read_behaviors(spark: SparkSession, file: Location) -> Rows:
 def _lines(spark: SparkSession, file: Location) -> DataFrame:
     lines = spark.read.text(file.spark_pattern).select("value", source_file())
     readable = F.when(F.octet_length("value") <= MAX_ROW_BYTES, F.col("value"))
-    return lines.where(F.btrim("value", F.lit(" \t")) != "").withColumn(
+    return lines.where(F.col("value").rlike("[^ \t]")).withColumn(
         "fields", F.split(readable, "\t")
     )
 
