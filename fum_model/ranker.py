@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from fum_model.catalogue import Catalogue
@@ -50,6 +51,9 @@ class Ranker:
     @torch.no_grad()
     def users(self, histories: Ints) -> Tensor:
         """User vectors. FUM encodes each distinct history once."""
+        taste = self.model.taste(self.frozen, self.tensor(histories))
+        if (histories < 0).all():  # and so the shelf need not be built
+            return F.pad(taste, (self.model.width, 0))
         distinct, inverse = distinct_rows(histories[:, : self.model.shape.history])
         order = np.argsort((distinct >= 0).sum(1), kind="stable")  # equal lengths attend together
         step = USERS_AT_ONCE * (GPU_FACTOR if self.device.type == "cuda" else 1)
@@ -59,7 +63,7 @@ class Ranker:
                 for part in self.tensor(distinct[order]).split(step)
             ]
         interest = torch.cat(vectors)[self.tensor(order.argsort()[inverse])]
-        return torch.cat([interest, self.model.taste(self.frozen, self.tensor(histories))], 1)
+        return torch.cat([interest, taste], 1)
 
     @torch.no_grad()
     def articles(self, rows: Ints, features: Floats, pool: bool) -> Tensor:

@@ -20,6 +20,7 @@ from pipelines.models import Model
 from pipelines.progress import log, stage
 from pipelines.settings import Settings
 from pipelines.store import Store
+from pipelines.threads import together
 from pipelines.times import When, micros, show
 
 SHAPING = ("top_k", "users", "candidates", "rules")
@@ -72,7 +73,12 @@ def score_cutoffs(
     with run.store.nested() as store:
         moments = active_users(run.inputs, cutoffs, settings.users.active_within)
         drafts = draft_lists(store, run.inputs, model, settings, moments, cutoffs)
-        tally, timeline = checks.tally(drafts.lists), lister_for(drafts.order).timeline
+        with stage("Ranking"):
+            tally, timeline = together(
+                store.spark,
+                lambda: checks.tally(drafts.lists),
+                lambda: lister_for(drafts.order).timeline,
+            )
         faults = {t: checks.fault(t, tally.get(t, {}), timeline, settings.checks) for t in cutoffs}
         if good := [as_of for as_of in cutoffs if not faults[as_of]]:
             _write(store, drafts, model, good, variant, sum(tally[t]["rows"] for t in good))

@@ -51,11 +51,7 @@ def to_bytes(matrix: NDArray[Any]) -> pa.Array:
 
 
 def from_bytes(values: pa.Array | pa.ChunkedArray, dtype: DTypeLike) -> NDArray[Any]:
-    chunks = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
-    data = bytearray()
-    for chunk in chunks:
-        data += b"".join(chunk.to_numpy(zero_copy_only=False))
-    flat = np.frombuffer(data, dtype)
+    flat = np.frombuffer(bytearray().join(row.as_buffer() for row in values), dtype)
     return flat.reshape(len(values), len(flat) // max(1, len(values)))
 
 

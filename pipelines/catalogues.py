@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,6 +25,7 @@ from pipelines.inputs import Inputs
 from pipelines.models import load_model
 from pipelines.settings import Settings
 from pipelines.store import Store
+from pipelines.threads import together
 
 if TYPE_CHECKING:
     from fum_model.ranker import Ranker
@@ -41,13 +42,17 @@ def write_activity(
     folder: Location,
 ) -> DataFrame:
     """Write what statistics are made from. Returns the `article_id` of all that it mentions."""
-    activity = count_activity(inputs, cutoffs, end, settings.candidates)
-    ids = store.stage(activity, folder / "activity").select("article_id")
-    if not settings.model.audience:
-        return ids
-    readers = sample_readers(store, inputs, min(cutoffs), end, settings.clicks_kept)
-    readers = store.stage(readers, folder / "readers")
-    return ids.union(readers.select(F.explode("history")))
+
+    def activity() -> DataFrame:
+        counts = count_activity(inputs, cutoffs, end, settings.candidates)
+        return store.stage(counts, folder / "activity").select("article_id")
+
+    def readers() -> DataFrame:
+        sample = sample_readers(store, inputs, min(cutoffs), end, settings.clicks_kept)
+        return store.stage(sample, folder / "readers").select(F.explode("history"))
+
+    parts = [activity, readers] if settings.model.audience else [activity]
+    return reduce(DataFrame.union, together(store.spark, *parts))
 
 
 def needed_articles(store: Store, inputs: Inputs, read: DataFrame, others: DataFrame) -> DataFrame:

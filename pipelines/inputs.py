@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from pyspark.sql import Column, DataFrame
@@ -12,6 +13,7 @@ from pyspark.sql import functions as F
 from fum_model.text import TEXT_FIELDS
 from pipelines.errors import FumError
 from pipelines.tables import Tables
+from pipelines.threads import together
 from pipelines.times import EPOCH
 
 
@@ -26,7 +28,8 @@ class Inputs:
     @classmethod
     def read(cls, tables: Tables) -> "Inputs":
         names = ("articles", "entities", "impressions", "clicks", "candidates")
-        versions = {name: v for name in names if (v := tables.version(name)) >= 0}
+        latest = together(tables.spark, *(partial(tables.version, name) for name in names))
+        versions = {name: v for name, v in zip(names, latest, strict=True) if v >= 0}
         for name in ("articles", "impressions"):
             if name not in versions:
                 raise FumError(f"the workspace has no {name} yet; run `fum ingest`")

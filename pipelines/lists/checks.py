@@ -15,26 +15,14 @@ from pipelines.times import DAY, micros, show_duration
 
 def tally(lists: DataFrame) -> dict[datetime, dict[str, int]]:
     """For each cut-off, counts of its lists and of their faults."""
-    size = F.array_size("article_ids")
-    ragged = (size != F.array_size(F.array_distinct("article_ids"))) | (
-        size != F.array_size("scores")
-    )
-    by_user = lists.select(
-        "as_of",
-        "user_id",
-        "source",
-        "encoded",
-        "finite",
-        size.alias("size"),
-        ragged.alias("ragged"),
-    )
-    counts = by_user.groupBy("as_of").agg(
+    repeated = F.count("*") - F.countDistinct("user_id")
+    counts = lists.groupBy("as_of").agg(
         F.count_if(F.col("size") > 0).alias("users"),
         F.count_if("encoded").alias("users_encoded"),
         F.count_if((F.col("size") > 0) & (F.col("source") == "popular")).alias("users_popular"),
         F.sum("size").alias("rows"),
         F.count_if(~F.col("finite")).alias("not_finite"),
-        (F.count_if("ragged") + F.count("*") - F.countDistinct("user_id")).alias("not_whole"),
+        (F.count_if(~F.col("distinct")) + repeated).alias("not_whole"),
     )
     return {row.pop("as_of"): row for row in collect(counts)}
 

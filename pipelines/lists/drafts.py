@@ -18,6 +18,7 @@ from pipelines.models import Model
 from pipelines.progress import stage
 from pipelines.settings import Settings
 from pipelines.store import Store, tasks_for
+from pipelines.threads import together
 from pipelines.times import micros
 
 USERS_PER_TASK = 12_500
@@ -25,7 +26,7 @@ USERS_PER_TASK = 12_500
 
 @dataclass
 class Drafts:
-    lists: DataFrame  # `ranking.SCHEMA`
+    lists: DataFrame  # `ranking.SCHEMA`; ranked on first use, held until `user_vectors` changes
     histories: DataFrame
     order: Order
 
@@ -43,27 +44,31 @@ def draft_lists(
         raise FumError("candidates.only_listed is set, but no candidates table has been ingested")
     length, folder = settings.clicks_kept, store.folder()
     with stage("Building histories and article statistics"):
-        rows = store.stage(with_histories(moments, inputs, length).drop("history", "known_by"))
+        rows, candidates = together(
+            store.spark,
+            lambda: store.stage(
+                with_histories(moments, inputs, length).drop("history", "known_by")
+            ),
+            lambda: _write_candidates(store, inputs, settings, cutoffs, folder),
+        )
         histories = rows.withColumn("history", F.slice("read", 1, length))
         cache = store.tables.read("user_vectors").where(F.col("model") == model.folder.name)
         keys = ["user_id", "history_key"]
         changed = histories.join(cache.select(keys), keys, "left_anti")
         read = changed.select(F.explode("history").alias("article_id"))
-        candidates = _write_candidates(store, inputs, settings, cutoffs, folder)
         articles = needed_articles(store, inputs, read, candidates)
     write_articles(store, articles, folder, model.text, model.folder)
 
-    count, order = rows.count(), Order(folder, model.folder, settings, micros(max(cutoffs)))
-    with stage(f"Ranking {count:,} lists"):
-        tasks = tasks_for(count, USERS_PER_TASK)
-        vectors = cache.drop("model").repartition(tasks, *keys).dropDuplicates(keys)
-        work = (
-            _with_listed(rows, inputs)
-            .repartition(tasks, *keys)
-            .join(vectors.hint("shuffle_hash"), keys, "left")
-            .sortWithinPartitions("user_id", "as_of")
-        )
-        return Drafts(store.stage(work.mapInArrow(partial(rank, order), SCHEMA)), histories, order)
+    order = Order(folder, model.folder, settings, micros(max(cutoffs)))
+    tasks = tasks_for(rows.count(), USERS_PER_TASK)
+    vectors = cache.drop("model").repartition(tasks, *keys).dropDuplicates(keys)
+    work = (
+        _with_listed(rows, inputs)
+        .repartition(tasks, *keys)
+        .join(vectors.hint("shuffle_hash"), keys, "left")
+        .sortWithinPartitions("user_id", "as_of")
+    )
+    return Drafts(store.hold(work.mapInArrow(partial(rank, order), SCHEMA)), histories, order)
 
 
 def _write_candidates(

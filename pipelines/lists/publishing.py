@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
@@ -11,6 +12,7 @@ from pipelines.lists.drafts import Drafts
 from pipelines.models import Model
 from pipelines.store import Store
 from pipelines.tables import Tables, collect, literal
+from pipelines.threads import together
 from pipelines.times import DAY, micros
 
 ROWS_PER_FILE = 5_000_000
@@ -52,8 +54,11 @@ def write_lists(
     ranks = lists.select("*", F.posexplode("article_ids").alias("place", "article_id")).withColumns(
         {"rank": F.col("place") + 1, "score": F.col("scores")[F.col("place")]}
     )
-    store.tables.replace("pools", store.upload(pools).where(chosen).withColumns(labels), where)
-    store.tables.replace("histories", by_user(drafts.histories, files), where)
+    beside = {
+        "pools": store.upload(pools).where(chosen).withColumns(labels),
+        "histories": by_user(drafts.histories, files),
+    }
+    together(store.spark, *(partial(store.tables.replace, *part, where) for part in beside.items()))
     store.tables.replace("recommendations", ranks, where)
 
 

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fum_model.rows import Ints
+from fum_model.rows import Floats, Ints
 from fum_model.timeline import HOUR
 from fum_model.topk import Pool, Ranked
 from pipelines import arrays
@@ -22,7 +22,8 @@ from pipelines.times import micros
 
 SCHEMA = (
     "user_id string, as_of timestamp, source string, article_ids array<string>, "
-    "scores array<float>, finite boolean, history_key long, encoded boolean, vector binary"
+    "scores array<float>, size long, finite boolean, distinct boolean, history_key long, "
+    "encoded boolean, vector binary"
 )
 USERS_AT_ONCE = {"cpu": 128, "cuda": 8192}
 NO_PAIRS = np.zeros((2, 0), np.int64)
@@ -53,7 +54,7 @@ class Lister:
             self.blocked |= pc.is_in(
                 self.articles.table[column], pa.array(values, pa.string())
             ).to_numpy()
-        self._pool: tuple[int, Pool] | None = None
+        self._latest: tuple[int, Pool, Floats] | None = None
 
     def allowed(self, as_of: int) -> NDArray[np.bool_]:
         return self.timeline.available(as_of) & ~self.blocked
@@ -70,10 +71,13 @@ class Lister:
             live[rows[now & (rows >= 0) & (self.listed["shared"].to_numpy() | (not shared))]] = True
         return live & self.allowed(as_of)
 
-    def pool(self, as_of: int) -> Pool:
-        """Article vectors get a last place that holds the recent clicks, for a model that has no
-        statistics of its own to rank by when a user has no history."""
-        if not self._pool or self._pool[0] != as_of:
+    def pool(self, as_of: int) -> tuple[Pool, Floats]:
+        """The pool, and the features of every article.
+
+        Article vectors get a last place that holds the recent clicks, for a model that has no
+        statistics of its own to rank by when a user has no history.
+        """
+        if not self._latest or self._latest[0] != as_of:
             tensor, rows = self.ranker.tensor, np.arange(len(self.articles.ids))
             features = self.ranker.frozen.features(rows, as_of)
             vectors = self.ranker.articles(rows, features, pool=True)
@@ -85,8 +89,8 @@ class Lister:
                 tensor(self.articles.categories),
                 self.settings.rules.category_cap,
             )
-            self._pool = as_of, pool
-        return self._pool[1]
+            self._latest = as_of, pool, features
+        return self._latest[1:]
 
     def top(self, as_of: int, users: Tensor, usable: Tensor, read: Ints, listed: Ints) -> Ranked:
         """`read` and `listed` are (user, article) pairs, sorted by user."""
@@ -96,7 +100,7 @@ class Lister:
             size, extra = len(self.articles.ids), self.allowed(as_of) & ~self.candidates(as_of)
             unread = ~np.isin(listed[0] * size + listed[1], read[0] * size + read[1])
             listed = listed[:, extra[listed[1]] & unread]
-        pool, k, step = self.pool(as_of), self.settings.top_k, USERS_AT_ONCE[users.device.type]
+        pool, k, step = self.pool(as_of)[0], self.settings.top_k, USERS_AT_ONCE[users.device.type]
         result = Ranked(torch.zeros(len(users), k).long(), torch.full((len(users), k), -torch.inf))
         for start in range(0, len(users), step):
             read_here, listed_here = (
@@ -129,7 +133,7 @@ class Lister:
                 "shared": self.candidates(as_of)[rows],
                 "views_24h": counts[:, 0],
                 "clicks_24h": counts[:, 1],
-                "statistics": arrays.matrix_to_lists(self.ranker.frozen.features(rows, as_of)),
+                "statistics": arrays.matrix_to_lists(self.pool(as_of)[1][rows]),
                 "fallback_rank": pa.array(rank[rows], from_pandas=True),
                 "fallback_score": pa.array(score[rows], from_pandas=True),
             }
@@ -159,6 +163,8 @@ class Lister:
                     "source": pa.array(np.where(is_usable[rows], "model", "popular")),
                     "article_ids": arrays.to_lists(self.articles.ids.take(best[real]), real.sum(1)),
                     "scores": arrays.to_lists(scores[real], real.sum(1)),
+                    "size": real.sum(1),
+                    "distinct": _all_distinct(best, real),
                     "finite": (np.isfinite(scores) == real).all(1),
                     "history_key": part["history_key"],
                     "encoded": fresh & ~repeats[rows],
@@ -179,6 +185,12 @@ class Lister:
             parts.append(self.ranker.users(histories))
             usable[tensor(is_new)] = self.ranker.is_usable(histories)
         return torch.cat(parts)[is_new.argsort(kind="stable").argsort()], usable
+
+
+def _all_distinct(articles: Ints, real: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Which rows hold no article twice in their `real` places."""
+    ordered = np.sort(np.where(real, articles, -1), 1)
+    return ((ordered[:, 1:] != ordered[:, :-1]) | (ordered[:, 1:] < 0)).all(1)
 
 
 @lru_cache(maxsize=1)
