@@ -4,11 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from fum_model.config import ModelConfig
-from fum_model.gathering import gather_each
 from fum_model.hardware import Projection, cache_room, product
+from fum_model.mixing import mix
 from fum_model.packing import Segments
-
-SHORT_ROW = 16  # on a CPU, a softmax along fewer numbers than this is faster down the columns
 
 
 class AttentionPool(nn.Module):
@@ -53,22 +51,6 @@ class SelfAttentionPool(nn.Module):
         q, k, v = self.qkv.weight.unflatten(0, (3, self.heads, -1))
         return product(inputs, torch.stack([q * q.shape[1] ** -0.5, k, v], 1).flatten(0, 2))
 
-    def mix(self, qkv: Tensor) -> Tensor:
-        """[length, sequences, 3 * width] -> [sequences * length, width]
-
-        In this layout each head of each sequence is a matrix as it lies, and needs no copy.
-        On heads this small, PyTorch's fused attention gets slower with each further CPU thread.
-        """
-        length, sequences = qkv.shape[:2]
-        by_head = qkv.view(length, sequences * self.heads, 3, -1)
-        q, k, v = (part.transpose(0, 1) for part in by_head.unbind(2))
-        if length < SHORT_ROW:
-            weights = torch.bmm(k, q.mT).softmax(1).mT
-        else:
-            weights = torch.bmm(q, k.mT).softmax(2)
-        mixed = torch.bmm(weights, v).unflatten(0, (sequences, self.heads))
-        return mixed.transpose(1, 2).reshape(sequences * length, -1).to(qkv.dtype)
-
     def forward(self, table: Tensor, rows: Tensor, sequences: Segments) -> Tensor:
         """Sequences of one length are attended together, so nothing is padded or masked."""
         if not len(rows):
@@ -79,19 +61,20 @@ class SelfAttentionPool(nn.Module):
         room = cache_room(table) // table.shape[1]
         groups = rows[taken].split((lengths * counts).tolist())
         parts = [
-            part.T
+            part
             for group, length in zip(groups, lengths.tolist(), strict=True)
             if length
             for part in group.view(-1, length).split(max(1, room // length))
         ]
-        mixed = list(map(self.mix, gather_each(table, parts)))
-        return self.pool(torch.cat(mixed), ordered).index_select(0, order.argsort())
+        return self.pool(mix(table, parts, self.heads), ordered).index_select(0, order.argsort())
 
     def parts(self, qkv: Tensor) -> Tensor:
         """One sequence's output, split by the input whose value it came from: [length, width]."""
         length, width = len(qkv), qkv.shape[1] // 3
-        weights = self.pool.weights(self.mix(qkv[:, None]), Segments(torch.tensor([length])))
-        alone = qkv[:, None].repeat(1, length, 1)
+        rows = torch.arange(length * length).view(length, length)
+        whole = mix(qkv, [rows[:1]], self.heads)
+        weights = self.pool.weights(whole, Segments(torch.tensor([length])))
+        alone = qkv.repeat(length, 1, 1)
         values = alone.unflatten(2, (self.heads, 3, -1))[:, :, :, 2]
         values *= torch.eye(length)[..., None, None]
-        return weights @ self.mix(alone).view(length, length, width)
+        return weights @ mix(alone.flatten(0, 1), [rows], self.heads).view(length, length, width)

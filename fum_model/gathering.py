@@ -1,6 +1,5 @@
-"""Table lookups whose gradients are cheaper than those that autograd derives."""
+"""Sums of table rows, with a cheaper gradient than the one that autograd derives."""
 
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -8,44 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def gather_each(table: Tensor, parts: Iterable[Tensor]) -> Iterator[Tensor]:
-    """`table[rows]` for each part in turn. All their gradients are added into one buffer."""
-    total: list[Tensor] = []
-    shared = _Shared.apply(table, total)
-    return (_Gather.apply(shared, rows, total) for rows in parts)
-
-
 def bag_sums(table: Tensor, rows: Tensor, starts: Tensor, weights: Tensor | None) -> Tensor:
     """The weighted sum of `table[rows]` within each bag. A bag begins at each of `starts`."""
     return _BagSums.apply(table, rows, starts, weights)
-
-
-class _Shared(torch.autograd.Function):
-    """Autograd reaches this after every `_Gather`, and is handed what they added up."""
-
-    @staticmethod
-    def forward(ctx: Any, table: Tensor, total: list[Tensor]) -> Tensor:
-        ctx.total = total
-        ctx.set_materialize_grads(False)
-        return table.view_as(table)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
-        return ctx.total.pop(), None
-
-
-class _Gather(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, table: Tensor, rows: Tensor, total: list[Tensor]) -> Tensor:
-        ctx.shape, ctx.rows, ctx.total = table.shape, rows.flatten(), total
-        return F.embedding(rows, table)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[None, None, None]:
-        if not ctx.total:
-            ctx.total.append(grads[0].new_zeros(ctx.shape))
-        ctx.total[0].index_add_(0, ctx.rows, grads[0].flatten(0, -2))
-        return None, None, None
 
 
 class _BagSums(torch.autograd.Function):
