@@ -9,6 +9,7 @@ class Schema(NamedTuple):
     comment: str
     columns: Columns
     partitions: tuple[str, ...] = ()
+    ranged: tuple[str, ...] = ()  # the only columns whose ranges Delta records; by default, all
 
     @property
     def ddl(self) -> str:
@@ -73,6 +74,7 @@ TABLES = {
             "position": ("int", "The order among reads that have the same time, or none"),
             "listed_at": ("timestamp", "For an undated read: the first impression that listed it"),
         },
+        ranged=("user_id", "clicked_at", "listed_at"),
     ),
     "candidates": Schema(
         "Articles that the source names as candidates",
@@ -133,6 +135,7 @@ TABLES = {
         | SOURCE
         | MODEL,
         BY_DAY,
+        ("as_of", "user_id"),
     ),
     "histories": Schema(
         "The history that each list was made from",

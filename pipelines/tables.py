@@ -147,11 +147,13 @@ class Tables:
         namespace = self.sql_name(name).rpartition(".")[0]
         if self.workspace.catalog and not self.spark.catalog.databaseExists(namespace):
             self.spark.sql(f"CREATE SCHEMA IF NOT EXISTS {namespace}")
+        # Some platforms turn deletion vectors on, and then `deltalake` cannot read the table.
+        properties = "'delta.enableDeletionVectors' = 'false'"
+        if schema.ranged:
+            properties += f", 'delta.dataSkippingStatsColumns' = '{','.join(schema.ranged)}'"
         self.spark.sql(
             f"CREATE TABLE IF NOT EXISTS {self.sql_name(name)} ({columns}) USING delta "
-            f"{partitions} COMMENT {literal(schema.comment)} "
-            # Some platforms turn these on, and then `deltalake` cannot read the table.
-            "TBLPROPERTIES ('delta.enableDeletionVectors' = 'false')"
+            f"{partitions} COMMENT {literal(schema.comment)} TBLPROPERTIES ({properties})"
         )
 
     def create_latest_lists(self, temporary: bool) -> None:
