@@ -25,7 +25,7 @@ SCHEMA = (
     "scores array<float>, size long, finite boolean, distinct boolean, history_key long, "
     "encoded boolean, vector binary"
 )
-USERS_AT_ONCE = {"cpu": 128, "cuda": 8192}
+USERS_AT_ONCE = {"cpu": 256, "cuda": 8192}
 NO_PAIRS = np.zeros((2, 0), np.int64)
 
 

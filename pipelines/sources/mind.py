@@ -87,9 +87,7 @@ def read_behaviors(spark: SparkSession, file: Location) -> Rows:
 def _lines(spark: SparkSession, file: Location) -> DataFrame:
     lines = spark.read.text(file.spark_pattern).select("value", source_file())
     readable = F.when(F.octet_length("value") <= MAX_ROW_BYTES, F.col("value"))
-    return lines.where(F.col("value").rlike("[^ \t]")).withColumn(
-        "fields", F.split(readable, "\t")
-    )
+    return lines.where(F.col("value").rlike("[^ \t]")).withColumn("fields", F.split(readable, "\t"))
 
 
 def _field(number: int) -> Column:

@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 from fum_model.dropout import Dropout
 from fum_model.hardware import product
+from fum_model.mixing import mix
 from fum_model.packing import Segments
 
 
@@ -22,6 +23,22 @@ def test_large_products_and_their_gradients_are_those_of_linear(rows, biased):
     assert_close(
         *(torch.autograd.grad(y, inputs, pull) for y in (ours, theirs)), atol=1e-4, rtol=1e-4
     )
+
+
+@pytest.mark.parametrize("sequences", [1, 3])
+def test_self_attention_over_a_table_and_its_gradient_are_pytorchs(sequences):
+    torch.manual_seed(0)
+    table = torch.randn(9, 2 * 3 * 4, requires_grad=True)
+    groups = [torch.randint(9, (sequences, length)) for length in (1, 5, 16, 23)]
+
+    def plain(rows):
+        q, k, v = table[rows].unflatten(2, (2, 3, 4)).permute(3, 0, 2, 1, 4)
+        return F.scaled_dot_product_attention(q, k, v, scale=1).transpose(1, 2).reshape(-1, 8)
+
+    ours, theirs = mix(table, groups, heads=2), torch.cat([plain(rows) for rows in groups])
+    pull = torch.randn_like(ours)
+    assert_close(ours, theirs)
+    assert_close(*(torch.autograd.grad(y, table, pull) for y in (ours, theirs)), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("shift", [0, -25, 25, -500, 500])

@@ -1,3 +1,4 @@
+import random
 from datetime import timedelta
 
 import pytest
@@ -8,6 +9,7 @@ from pipelines.audience import sample_readers
 from pipelines.histories import active_users, at_cutoff, impressions_with_histories, with_histories
 from pipelines.inputs import Inputs, readable_articles, text_key
 from pipelines.settings import Candidates, Settings
+from pipelines.tables import collect
 from pipelines.times import micros, parse_time
 
 HOUR = timedelta(hours=1)
@@ -52,6 +54,34 @@ def test_a_history_is_distinct_newest_first_and_strictly_before_the_cutoff(spark
     )
     (row,) = with_histories(moment, inputs, 3).collect()
     assert (row.read, row.history) == (["c", "d", "b", "a"], ["c", "d", "b"])
+
+
+def test_histories_of_random_clicks_are_those_that_a_plain_loop_finds(store, inputs):
+    rng, times = random.Random(0), [CUTOFF + n * HOUR for n in range(4)]
+    clicks = [
+        {"user_id": f"u{rng.randrange(30)}", "article_id": rng.choice("abcdefx")}
+        | {"position": rng.randrange(2), rng.choice(["clicked_at", "listed_at"]): rng.choice(times)}
+        for _ in range(200)
+    ]
+    inputs.clicks = store.tables.frame("clicks", clicks)
+    moments = [shown(f"u{n}", at) for n in range(31) for at in times]
+    moments = store.tables.frame("impressions", moments).selectExpr(
+        "user_id", "shown_at as_of", "shown_at known_by"
+    )
+    rows = collect(with_histories(moments, inputs, 3))
+    assert len(rows) == 31 * 4
+    keys = {}
+    for row in rows:
+        own = [c for c in clicks if c["user_id"] == row["user_id"] and c["article_id"] != "x"]
+        seen = [
+            ("clicked_at" in c, at, c["position"], c["article_id"])
+            for c in own
+            if (at := c.get("clicked_at") or c["listed_at"]) < row["as_of"]
+            or c.get("listed_at") == row["known_by"]
+        ]
+        assert row["read"] == list(dict.fromkeys(c[3] for c in sorted(seen, reverse=True)))
+        assert keys.setdefault(row["history_key"], row["history"]) == row["read"][:3]
+    assert len(keys) == len({tuple(row["history"]) for row in rows})
 
 
 @pytest.mark.parametrize(("frozen", "expected"), [(False, list("cdfba")), (True, list("cfba"))])
