@@ -34,7 +34,6 @@ def test_the_demo_learns_what_is_planted_in_each_genre(spark, tmp_path):
     assert min(np.mean(pairs) for pairs in wins.values()) > 0.75
 
 
-@pytest.mark.slow
 def test_shuffled_training_labels_leave_chance(spark, tmp_path):
     write_log(tmp_path / "log", shuffle_training_labels=True)
     job = Job(tmp_path / "workspace", overrides=SETTINGS)

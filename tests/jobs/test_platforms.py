@@ -41,7 +41,6 @@ def server(*command, **options):
         process.wait()
 
 
-@pytest.mark.slow
 def test_two_ranks_on_a_cluster_read_every_example_and_agree(job):
     examples = prepare(job.changed({"train.validation_share": 0}), LAST_DAY)["examples"]
     flags = CLUSTER, "--set=train.batch=7", "--set=train.validation_share=0"
@@ -59,7 +58,6 @@ def test_a_workers_own_error_reaches_the_user(job):
         train(job.changed({"train.learning_rate": 1e30}), LAST_DAY, workers=2)
 
 
-@pytest.mark.slow
 def test_catalog_tables_and_an_mlflow_server(spark, log, tmp_path, monkeypatch):
     store = f"--backend-store-uri=sqlite:///{tmp_path}/server.db"
     command = "-m", "mlflow", "server", store, "--host=127.0.0.1", "--port={port}", "--workers=1"
