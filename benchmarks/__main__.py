@@ -114,8 +114,8 @@ class Bench:
 
     def commands(self) -> None:
         day = "--from=2019-11-14T22:00 --to=2019-11-15"
-        for users in (2_000, 100_000):
-            log, workspace = self.log(users), self.workspace("commands")
+        for users in (3_000, 100_000):  # a backtest needs users who come back
+            log, workspace = self.log(users, 3), self.workspace("commands")
             fum(workspace, "ingest", log)
             fum(workspace, f"train --until=2019-11-10 {TEXT} {FEW_STEPS}3")
             self.keep_text(workspace)

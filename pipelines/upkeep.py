@@ -4,6 +4,7 @@ import hashlib
 import re
 import time
 from datetime import datetime, timedelta
+from functools import partial
 
 from pyspark.sql import functions as F
 
@@ -12,6 +13,7 @@ from pipelines.inputs import readable_articles
 from pipelines.schemas import TABLES
 from pipelines.session import configured
 from pipelines.tables import Tables, collect
+from pipelines.threads import together
 from pipelines.workspace import Workspace
 
 DATED = ("recommendations", "histories", "pools")
@@ -43,10 +45,13 @@ def compact(tables: Tables) -> None:
                 tables.merge(
                     name, current, ["text_key"], action="WHEN NOT MATCHED BY SOURCE THEN DELETE"
                 )
-    for name in TABLES:
-        if name not in ("recommendations", "histories"):  # written in ranges of users already
-            tables.run(name, "OPTIMIZE {}")
-        tables.run(name, "VACUUM {}")
+    together(tables.spark, *(partial(_compact, tables, name) for name in TABLES))
+
+
+def _compact(tables: Tables, name: str) -> None:
+    if name not in ("recommendations", "histories"):  # written in ranges of users already
+        tables.run(name, "OPTIMIZE {}")
+    tables.run(name, "VACUUM {}")
 
 
 def remove_leftovers(workspace: Workspace) -> int:
@@ -82,8 +87,8 @@ def erase_user(tables: Tables, user_id: str) -> dict[str, int]:
                 row[0] for row in tables.run(name, f"DELETE FROM {{}} WHERE {condition}", user)
             )
         tables.run("runs", "UPDATE {} SET message = NULL WHERE message RLIKE {}", whole_word)
-        for name in (*conditions, "runs"):
-            tables.run(name, "VACUUM {} RETAIN 0 HOURS")
+        vacuum = partial(tables.run, statement="VACUUM {} RETAIN 0 HOURS")
+        together(tables.spark, *(partial(vacuum, name) for name in (*conditions, "runs")))
     for folder in (
         tables.workspace.tensors,
         tables.workspace.scratch,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from pyspark.sql import Column, DataFrame
@@ -12,6 +13,7 @@ from pipelines.inputs import Inputs
 from pipelines.lists.quality import LIST, K, by_list, clicks_in, list_traits, ndcg, recall
 from pipelines.store import Store
 from pipelines.tables import collect
+from pipelines.threads import together
 
 WINDOWS = (1, 2, 3, 6, 12, 24, 48)  # hours of clicks that the most-clicked list may count
 MOST_CLICKED_DEPTH = 2_000  # enough to leave K after what any user has read
@@ -54,21 +56,24 @@ def measure(store: Store, inputs: Inputs, variant: str, ends: dict[datetime, dat
         .join(inputs.articles.select("article_id", "category"), "article_id", "left")
     )
     reachable = F.isnotnull("shared") & ~F.array_contains("read", F.col("article_id"))
-    traits = _by(list_traits(top, pools, inputs.articles), "as_of")
-    by_cutoff = _by(lists.groupBy("as_of").agg(*_accuracy()), "as_of")
-    overall = collect(lists.agg(*_accuracy()))[0] | {
-        "most_clicked_hours": hours,
-        "cutoffs": len(ends),
-    }
-    overall |= collect(items.agg(F.avg(reachable.cast("int")).alias("reachable_share")))[0]
+    one_click = items.withColumn("clicked", F.array("article_id")).fillna("(none)", "category")
+    traits, by_cutoff, by_length, by_category, (overall,), (reach,) = together(
+        store.spark,
+        partial(_by, list_traits(top, pools, inputs.articles), "as_of"),
+        partial(_by, lists.groupBy("as_of").agg(*_accuracy()), "as_of"),
+        partial(_by, lists.groupBy(_length_band()).agg(*_accuracy()), "band"),
+        partial(_by, one_click.groupBy("category").agg(*_accuracy()), "category"),
+        partial(collect, lists.agg(*_accuracy())),
+        partial(collect, items.agg(F.avg(reachable.cast("int")).alias("reachable_share"))),
+    )
+    overall |= {"most_clicked_hours": hours, "cutoffs": len(ends)} | reach
     for name in TRAITS:
         values = [figures[name] for figures in traits.values() if figures[name] is not None]
         overall[name] = sum(values) / len(values) if values else None
-    one_click = items.withColumn("clicked", F.array("article_id")).fillna("(none)", "category")
     segments = {
         "cutoff": {as_of: traits[as_of] | by_cutoff.get(as_of, {}) for as_of in traits},
-        "history_length": _by(lists.groupBy(_length_band()).agg(*_accuracy()), "band"),
-        "category": _by(one_click.groupBy("category").agg(*_accuracy()), "category"),
+        "history_length": by_length,
+        "category": by_category,
     }
     return Backtest(overall, segments, lists.select(*LIST, "clicked", "top", "popular"))
 
