@@ -1,5 +1,6 @@
 """Training on prepared tensors: in this process, or as DDP ranks under TorchDistributor."""
 
+import atexit
 import io
 import os
 import tempfile
@@ -85,6 +86,9 @@ def _train_rank(plan: Plan, errors: Location, has_gpus: bool) -> None:
         report = {"at": time.time(), "message": message, "traceback": traceback.format_exc()}
         (errors / f"{rank}.json").write_json(report)
         raise
+    # Gloo's threads outlive their group, and can abort a process while Python is shutting down.
+    # torchrun would take that for a failure, and the other ranks would wait five minutes for it.
+    atexit.register(os._exit, 0)
 
 
 def _train(plan: Plan, rank: int, ranks: int) -> None:
