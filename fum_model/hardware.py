@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor, backends, nn
 
-_ONEDNN = platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
+# On AMD processors only oneDNN uses AVX-512, which doubles its speed. Without that, MKL is faster.
+_ONEDNN = backends.cpu.get_cpu_capability() == "AVX512" and backends.mkldnn.is_available()
 _ONEDNN_FROM = 4_000_000  # multiplications; below this, a call costs more than it saves
 _PADDED_UP_TO = 2**21  # numbers; copying more costs more than compiling a kernel for the shape
 _BLOCK = 1024
@@ -40,7 +41,7 @@ def reuse_freed_memory() -> None:
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`. Large CPU products use oneDNN, twice as fast as MKL on AMD processors."""
+    """`F.linear`, by the fastest library for its size and the processor."""
     plain_cpu = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if _ONEDNN and plain_cpu and x.numel() * len(weight) >= _ONEDNN_FROM:
         return _OneDnnProduct.apply(x.flatten(0, -2), weight, bias).view(*x.shape[:-1], -1)

@@ -1,5 +1,7 @@
 """The fast forms of plain operations, against PyTorch's own."""
 
+import platform
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -13,7 +15,8 @@ from fum_model.packing import Segments
 
 @pytest.mark.parametrize("rows", [(9, 70), (1024,), (2500,), (11_001,)])
 @pytest.mark.parametrize("biased", [False, True])
-def test_large_products_and_their_gradients_are_those_of_linear(rows, biased):
+def test_large_products_and_their_gradients_are_those_of_linear(rows, biased, monkeypatch):
+    monkeypatch.setattr("fum_model.hardware._ONEDNN", platform.machine() == "x86_64")
     torch.manual_seed(0)
     shapes = [(*rows, 200), (300, 200), (300,)][: 2 + biased]
     inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
