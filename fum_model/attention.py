@@ -1,11 +1,12 @@
 """Attention pooling (the paper's `Att`) and multi-head self-attention, over packed rows."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fum_model.config import ModelConfig
-from fum_model.hardware import Projection, cache_room, product
-from fum_model.mixing import mix
+from fum_model.hardware import Projection, compiled, product
+from fum_model.lookups import gates
 from fum_model.packing import Segments
 
 
@@ -24,14 +25,13 @@ class AttentionPool(nn.Module):
     def doubled(self) -> tuple[Tensor, Tensor]:
         return 2 * self.hidden.weight, 2 * self.hidden.bias
 
-    def weights_from(self, doubled_hidden: Tensor, segments: Segments) -> Tensor:
-        """Pooling weights [rows], from 2 (W x + b), which is overwritten."""
-        logits = (doubled_hidden.sigmoid_() @ (2 * self.logit.weight[0])).to(doubled_hidden.dtype)
-        return segments.softmax(logits[:, None])[0][:, 0]
+    def weights_from(self, doubled_hidden: Tensor, rows: Tensor, segments: Segments) -> Tensor:
+        """Pooling weights [rows], where 2 (W x + b) is `doubled_hidden[rows].sum(1)`."""
+        return segments.softmax(gates(doubled_hidden, rows, 2 * self.logit.weight))[0][:, 0]
 
     def weights(self, x: Tensor, segments: Segments) -> Tensor:
         weight, bias = self.doubled()
-        return self.weights_from(product(x, weight, bias), segments)
+        return self.weights_from(product(x, weight, bias), segments.rows[:, None], segments)
 
     def forward(self, x: Tensor, segments: Segments) -> Tensor:
         return segments.sum(x, self.weights(x, segments))
@@ -47,34 +47,39 @@ class SelfAttentionPool(nn.Module):
         self.pool = AttentionPool(config)
 
     def project(self, inputs: Tensor) -> Tensor:
-        """q, k and v of each input, head after head, with attention's scale folded into q."""
-        q, k, v = self.qkv.weight.unflatten(0, (3, self.heads, -1))
-        return product(inputs, torch.stack([q * q.shape[1] ** -0.5, k, v], 1).flatten(0, 2))
+        return self.qkv(inputs)
 
     def forward(self, table: Tensor, rows: Tensor, sequences: Segments) -> Tensor:
-        """Sequences of one length are attended together, so nothing is padded or masked."""
         if not len(rows):
             return table.new_zeros(len(sequences), table.shape[1] // 3)
-        order = sequences.lengths.argsort(stable=True)
-        ordered, taken = sequences.take(order)
-        lengths, counts = ordered.lengths.unique_consecutive(return_counts=True)
-        room = cache_room(table) // table.shape[1]
-        groups = rows[taken].split((lengths * counts).tolist())
-        parts = [
-            part
-            for group, length in zip(groups, lengths.tolist(), strict=True)
-            if length
-            for part in group.view(-1, length).split(max(1, room // length))
-        ]
-        return self.pool(mix(table, parts, self.heads), ordered).index_select(0, order.argsort())
+        return self.pool(mix(table, rows, sequences, self.heads), sequences)
 
     def parts(self, qkv: Tensor) -> Tensor:
         """One sequence's output, split by the input whose value it came from: [length, width]."""
         length, width = len(qkv), qkv.shape[1] // 3
-        rows = torch.arange(length * length).view(length, length)
-        whole = mix(qkv, [rows[:1]], self.heads)
-        weights = self.pool.weights(whole, Segments(torch.tensor([length])))
+        rows, copies = torch.arange(length * length), Segments(torch.full((length,), length))
+        one = Segments(torch.tensor([length]))
+        weights = self.pool.weights(mix(qkv, one.rows, one, self.heads), one)
         alone = qkv.repeat(length, 1, 1)
-        values = alone.unflatten(2, (self.heads, 3, -1))[:, :, :, 2]
-        values *= torch.eye(length)[..., None, None]
-        return weights @ mix(alone.flatten(0, 1), [rows], self.heads).view(length, length, width)
+        alone[..., 2 * width :] *= torch.eye(length)[..., None]
+        return weights @ mix(alone.flatten(0, 1), rows, copies, self.heads).view(length, -1, width)
+
+
+def mix(table: Tensor, rows: Tensor, sequences: Segments, heads: int) -> Tensor:
+    """Self-attention within each sequence of `rows` of a table [q; k; v]: [rows, width]."""
+    if compiled(table, len(rows) * table.shape[1]):
+        from fum_model.kernels.attention import Attention
+
+        return Attention.apply(table, rows, sequences.lengths, heads)
+    places = torch.arange(int(sequences.lengths.max()), device=rows.device)
+    real = places < sequences.lengths[:, None]
+    q, k, v = F.embedding(sequences.pad(rows, len(places)), table).chunk(3, 2)
+    return attend(q, k, v, real[:, None], heads)[real]
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, allowed: Tensor, heads: int) -> Tensor:
+    """Multi-head attention of [n, queries, width] over [n, keys, width]."""
+    q, k, v = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in (q, k, v))
+    bias = q.new_zeros(allowed.shape).masked_fill(~allowed, -1e9)
+    mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=bias[:, None])
+    return mixed.transpose(1, 2).flatten(2).to(bias.dtype)

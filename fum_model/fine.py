@@ -98,7 +98,7 @@ class FineModel(nn.Module, ABC):
             return [(clicks, users)]
         readers = users.lengths > 0
         tokens = users.count(lexicon.articles.lengths[clicks])[readers]
-        group = tokens.cumsum(0) * self.config.width // (2 * cache_room(clicks))
+        group = tokens.cumsum(0) * self.config.width // cache_room(clicks)
         sizes = group.unique_consecutive(return_counts=True)[1].tolist()
         lengths = users.lengths[readers].split(sizes)
         parts = clicks.split(torch.stack([length.sum() for length in lengths]).tolist())

@@ -14,6 +14,7 @@ _ONEDNN = backends.cpu.get_cpu_capability() == "AVX512" and backends.mkldnn.is_a
 _ONEDNN_FROM = 4_000_000  # multiplications; below this, a call costs more than it saves
 _PADDED_UP_TO = 2**21  # numbers; copying more costs more than compiling a kernel for the shape
 _BLOCK = 1024
+_COMPILED_FROM = 2**19  # numbers; a job that stays below this never loads the compiler
 
 
 def best_device(index: int = 0) -> torch.device:
@@ -28,8 +29,8 @@ def precision(device: torch.device) -> torch.autocast:
 
 
 def cache_room(x: Tensor) -> int:
-    """How many numbers to work on at once: on a CPU, about what stays in its cache."""
-    return 2**20 if x.is_cpu else 2**27
+    """How many numbers to work on at once: on a CPU, about what its last cache holds."""
+    return 2**24 if x.is_cpu else 2**28
 
 
 def reuse_freed_memory() -> None:
@@ -40,11 +41,20 @@ def reuse_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, 2**30)
 
 
+def compiled(x: Tensor, work: int) -> bool:
+    """Whether an operation on `work` numbers is for `fum_model.kernels`, and not for PyTorch."""
+    return work >= _COMPILED_FROM and _is_plain_cpu(x)
+
+
+def _is_plain_cpu(x: Tensor) -> bool:
+    return x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+
+
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, by the fastest library for its size and the processor."""
-    plain_cpu = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if _ONEDNN and plain_cpu and x.numel() * len(weight) >= _ONEDNN_FROM:
-        return _OneDnnProduct.apply(x.flatten(0, -2), weight, bias).view(*x.shape[:-1], -1)
+    if _ONEDNN and _is_plain_cpu(x) and x.numel() * len(weight) >= _ONEDNN_FROM:
+        result = _OneDnnProduct.apply(x.flatten(0, -2), weight, bias)
+        return result if x.dim() == 2 else result.view(*x.shape[:-1], -1)
     return F.linear(x, weight, bias).to(x.dtype)
 
 

@@ -3,9 +3,10 @@
 from functools import cached_property
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from fum_model.gathering import bag_sums
+from fum_model.lookups import add_onto
 
 SAFE_LOGIT = 30  # up to here, exp and its gradient stay far inside float32's range
 
@@ -47,14 +48,23 @@ class Segments:
         return values.index_select(0, self.owner)
 
     def sum(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
-        """[rows, width] -> [segments, width]; zeros for an empty segment."""
-        return bag_sums(x, self.rows, self.starts, weights)
+        """[rows, width] -> [segments, width]; zeros for an empty segment.
+
+        Weights are [rows], or [rows, heads] for equal parts of the width.
+        """
+        return self.sum_from(x, self.rows[:, None], weights)
 
     def sum_from(self, table: Tensor, rows: Tensor, weights: Tensor | None = None) -> Tensor:
         """`sum(add_rows(table, rows), weights)`."""
-        each = rows.shape[1]
-        weights = None if weights is None else weights.repeat_interleave(each)
-        return bag_sums(table, rows.flatten(), each * self.starts, weights)
+        each, flat = rows.shape[1], rows.flatten()
+        if weights is not None and each > 1:
+            weights = weights.repeat_interleave(each, 0)
+        if (weights is None or weights.dim() == 1) and not torch.is_grad_enabled():
+            starts = each * self.starts  # PyTorch's own is faster, but has a slow gradient
+            return F.embedding_bag(flat, table, starts, mode="sum", per_sample_weights=weights)
+        weights = weights[:, None] if weights is not None and weights.dim() == 1 else weights
+        owner = self.owner[:, None].expand_as(rows).flatten()
+        return add_onto(table.new_zeros(len(self), table.shape[1]), owner, table, flat, weights)
 
     def count(self, amounts: Tensor) -> Tensor:
         """`sum` for integers: [rows] -> [segments]."""
@@ -70,11 +80,6 @@ class Segments:
         total = self.sum(mass) + (self.lengths == 0)[:, None]
         return mass / self.spread(total), total.log() + top
 
-    def sum_heads(self, x: Tensor, weights: Tensor) -> Tensor:
-        """`sum` of [rows, heads * width], with a weight for each row and head."""
-        by_head = x.unflatten(1, (weights.shape[1], -1))
-        return self.sum((by_head * weights[..., None]).flatten(1))
-
     def pad(self, x: Tensor, length: int) -> Tensor:
         """[rows, ...] -> [segments, length, ...], filled up with zeros."""
         padded = x.new_zeros(len(self), length, *x.shape[1:])
@@ -84,9 +89,3 @@ class Segments:
 def present(mask: Tensor) -> Segments:
     """The segments of `x[mask]`, for a mask [segments, slots]."""
     return Segments(mask.sum(1))
-
-
-def add_rows(table: Tensor, rows: Tensor) -> Tensor:
-    """`table[rows].sum(1)`, without building `table[rows]`."""
-    starts = torch.arange(len(rows), device=rows.device) * rows.shape[1]
-    return bag_sums(table, rows.flatten(), starts, None)

@@ -6,20 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fum_model.attention import attend
 from fum_model.config import ModelConfig, Shape
 from fum_model.fine import Documents, FineModel, Lexicon
 from fum_model.hardware import Projection
-from fum_model.packing import add_rows
+from fum_model.lookups import add_rows
 
 STRIDE = 4  # Poolingformer averages this many keys or values into one
-
-
-def attend(q: Tensor, k: Tensor, v: Tensor, allowed: Tensor, heads: int) -> Tensor:
-    """Multi-head attention of [n, queries, width] over [n, keys, width]."""
-    q, k, v = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in (q, k, v))
-    bias = q.new_zeros(allowed.shape).masked_fill(~allowed, -1e9)
-    mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=bias[:, None])
-    return mixed.transpose(1, 2).flatten(2).to(bias.dtype)
 
 
 def sliding(

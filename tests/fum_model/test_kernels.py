@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
+from fum_model.attention import mix
 from fum_model.dropout import Dropout
 from fum_model.hardware import product
-from fum_model.mixing import mix
+from fum_model.lookups import add_onto, dots, gates
 from fum_model.packing import Segments
 
 
@@ -28,20 +29,68 @@ def test_large_products_and_their_gradients_are_those_of_linear(rows, biased, mo
     )
 
 
-@pytest.mark.parametrize("sequences", [1, 3])
-def test_self_attention_over_a_table_and_its_gradient_are_pytorchs(sequences):
+@pytest.fixture
+def both_ways(monkeypatch):
+    """Checks a compiled operation against PyTorch's form, and that threads change no bit of it."""
+    threads = torch.get_num_threads()
+    monkeypatch.setattr("fum_model.kernels.running.WORK_FOR_A_THREAD", 1)
     torch.manual_seed(0)
-    table = torch.randn(9, 2 * 3 * 4, requires_grad=True)
-    groups = [torch.randint(9, (sequences, length)) for length in (1, 5, 16, 23)]
 
-    def plain(rows):
-        q, k, v = table[rows].unflatten(2, (2, 3, 4)).permute(3, 0, 2, 1, 4)
-        return F.scaled_dot_product_attention(q, k, v, scale=1).transpose(1, 2).reshape(-1, 8)
+    def run(operation, inputs, compiled_from, threads):
+        monkeypatch.setattr("fum_model.hardware._COMPILED_FROM", compiled_from)
+        torch.set_num_threads(threads)
+        result = operation(*inputs)
+        pull = torch.linspace(-1, 1, result.numel()).view_as(result)
+        return type(result.grad_fn).__name__, (result, *torch.autograd.grad(result, inputs, pull))
 
-    ours, theirs = mix(table, groups, heads=2), torch.cat([plain(rows) for rows in groups])
-    pull = torch.randn_like(ours)
-    assert_close(ours, theirs)
-    assert_close(*(torch.autograd.grad(y, table, pull) for y in (ours, theirs)), atol=1e-4, rtol=0)
+    def check(operation, *shapes, spread=1):
+        inputs = [(spread * torch.randn(shape)).requires_grad_() for shape in shapes]
+        ways = (run(operation, inputs, *way) for way in ((2**62, 1), (1, 1), (1, 3)))
+        (plain_name, plain), (name, alone), (_, shared) = ways
+        assert name != plain_name
+        assert_close(alone, plain, atol=1e-4 * spread**2, rtol=1e-4)
+        assert_close(shared, alone, atol=0, rtol=0)
+
+    yield check
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize(("head", "spread"), [(20, 1), (20, 8), (16, 1), (32, 1)])
+def test_compiled_attention(both_ways, head, spread):
+    sequences = Segments(torch.tensor([1, 50, 0, 5, 16, 17, 2]))
+    rows = torch.randint(30, (91,))
+    both_ways(lambda table: mix(table, rows, sequences, 4), (30, 3 * 4 * head), spread=spread)
+
+
+@pytest.mark.parametrize(("width", "heads"), [(400, 1), (400, 20), (400, 400), (64, 2), (3, 1)])
+def test_compiled_sums_and_dots(both_ways, width, heads):
+    rows, others = torch.randint(30, (100,)), torch.randint(17, (100,))
+    tables = (30, width), (17, width)
+    both_ways(lambda a, b, w: add_onto(a.clone(), rows, b, others, w), *tables, (100, heads))
+    both_ways(lambda a, b: add_onto(a.clone(), rows, b, others), *tables)
+    both_ways(lambda a, b: dots(a, rows, b, others, heads), *tables)
+
+
+@pytest.mark.parametrize(("width", "terms", "spread"), [(200, 2, 1), (200, 1, 100), (32, 1, 1)])
+def test_compiled_gates(both_ways, width, terms, spread):
+    rows, weight = torch.randint(30, (100, terms)), (1, width)
+    both_ways(lambda table, w: gates(spread * table, rows, w), (30, width), weight)
+
+
+def test_compiled_operations_pass_on_a_nan_and_refuse_a_row_outside_the_table(monkeypatch):
+    monkeypatch.setattr("fum_model.hardware._COMPILED_FROM", 1)
+    table, pairs = torch.ones(4, 48), Segments(torch.tensor([2, 2]))
+    table[0, 0] = torch.nan
+    for operation in (
+        lambda rows: mix(table, rows, pairs, 1),
+        lambda rows: gates(table, rows[:, None], torch.ones(1, 48)),
+        lambda rows: dots(table, rows, table, pairs.rows, 1),
+        lambda rows: add_onto(torch.zeros(4, 48), pairs.rows, table, rows),
+    ):
+        assert operation(pairs.rows).isnan().any(1).tolist() == [True, False, False, False]
+        for shift in (-1, 1):
+            with pytest.raises(IndexError):
+                operation(pairs.rows + shift)
 
 
 @pytest.mark.parametrize("shift", [0, -25, 25, -500, 500])

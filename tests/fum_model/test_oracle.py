@@ -58,7 +58,9 @@ def test_outputs_and_gradients_equal_the_dense_equations(seed, fine):
     check_against_oracle(model, np.random.default_rng(seed), 9)
 
 
-def test_they_do_at_the_papers_sizes_too():
+@pytest.mark.parametrize("compiled_from", [1, 2**62])
+def test_they_do_at_the_papers_sizes_too(compiled_from, monkeypatch):
+    monkeypatch.setattr("fum_model.hardware._COMPILED_FROM", compiled_from)
     check_against_oracle(
         model_of(0, PAPER_SHAPE, **PLAIN, **PAPER_SIZES), np.random.default_rng(1), 5
     )

@@ -1,0 +1,1 @@
+"""Compiled CPU forms of a few tensor operations. They know nothing of the model."""
