@@ -55,13 +55,14 @@ class Ranker:
         if (histories < 0).all():  # and so the shelf need not be built
             return F.pad(taste, (self.model.width, 0))
         distinct, inverse = distinct_rows(histories[:, : self.model.shape.history])
+        order = np.argsort((distinct >= 0).sum(1), kind="stable")  # less to pad, where any is
         step = USERS_AT_ONCE * (GPU_FACTOR if self.device.type == "cuda" else 1)
         with precision(self.device):
             vectors = [
                 self.model.interest(self.frozen, self.shelf, part)
-                for part in self.tensor(distinct).split(step)
+                for part in self.tensor(distinct[order]).split(step)
             ]
-        interest = torch.cat(vectors)[self.tensor(inverse)]
+        interest = torch.cat(vectors)[self.tensor(order.argsort()[inverse])]
         return torch.cat([interest, taste], 1)
 
     @torch.no_grad()

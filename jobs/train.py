@@ -7,7 +7,6 @@ from pipelines.errors import FumError
 from pipelines.files import Location
 from pipelines.models import Model
 from pipelines.progress import log, stage
-from pipelines.promotion import judge
 from pipelines.settings import Settings, fingerprint
 from pipelines.store import unique_name
 from pipelines.tensors import Tensors, prepare_tensors
@@ -27,6 +26,8 @@ def prepare(job: Job, until: When) -> Summary:
 
 def train(job: Job, until: When, workers: int = 1) -> Summary:
     """Prepares first if need be. The model becomes the champion unless it is worse."""
+    from pipelines.promotion import judge  # which loads PyTorch, as preparing need not
+
     end, registry = job.time(until), job.registry
     _starting_point(job, end)
     with job.run("train") as run:

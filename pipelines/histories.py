@@ -44,10 +44,15 @@ def active_users(inputs: Inputs, cutoffs: Sequence[datetime], within: timedelta)
 
 
 def with_histories(
-    moments: DataFrame, inputs: Inputs, length: int, frozen: bool = False, tasks: int | None = None
+    moments: DataFrame,
+    inputs: Inputs,
+    length: int,
+    frozen: bool = False,
+    tasks: int | None = None,
+    keyed: bool = False,
 ) -> DataFrame:
     """Adds `read` (every distinct known article clicked, newest first), `history` (its first
-    `length`) and `history_key` (a hash of those and their texts).
+    `length`) and, if `keyed`, `history_key` (a hash of those and their texts).
 
     A dated click counts if it is before `as_of`. An undated one comes before all dated ones, and
     counts once the log has listed it, by `known_by`.
@@ -56,15 +61,18 @@ def with_histories(
     edition = F.xxhash64("article_id", "text_key").alias("edition")
     editions = F.broadcast(inputs.articles.select("article_id", edition))
 
-    def in_order(time: str) -> Column:
-        click = F.struct(F.unix_micros(time).alias("at"), "position", "article_id", "edition")
-        return F.sort_array(F.collect_list(F.when(F.isnotnull(time), click)))
-
+    fields = ["position", "article_id", *["edition"] * keyed]
+    kinds = {
+        kind: F.when(F.isnotnull(time), F.struct(F.unix_micros(time).alias("at"), *fields))
+        for kind, time in (("undated", "listed_at"), ("dated", "clicked_at"))
+    }
     by_user = (
         (clicks.repartition(tasks, "user_id") if tasks else clicks.repartition("user_id"))
         .join(editions, "article_id", "inner")
+        .withColumns(kinds)
+        .sortWithinPartitions("user_id")  # so that each user's lists are built in one step
         .groupBy("user_id")
-        .agg(in_order("listed_at").alias("undated"), in_order("clicked_at").alias("dated"))
+        .agg(*(F.sort_array(F.collect_list(kind)).alias(kind) for kind in kinds))
     )
     ends = {"undated": F.unix_micros("known_by") + 1, "dated": F.unix_micros("as_of")}
     seen = {f"{kind}_seen": _count_below(F.col(f"{kind}.at"), end) for kind, end in ends.items()}
@@ -77,7 +85,7 @@ def with_histories(
     return (
         moments.join(by_user, "user_id", "left")
         .withColumns(seen)
-        .select(*moments.columns, newest_first("article_id").alias("read"), key)
+        .select(*moments.columns, newest_first("article_id").alias("read"), *[key] * keyed)
         .withColumn("history", F.slice("read", 1, length))
     )
 

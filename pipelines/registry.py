@@ -22,7 +22,7 @@ from pipelines.times import parse_time, show
 from pipelines.workspace import Workspace, on_databricks
 
 CHAMPION = "champion"
-REQUIREMENTS = ("torch", "numpy", "pandas", "pydantic", "safetensors", "tokenizers")
+REQUIREMENTS = ("torch", "numba", "numpy", "pandas", "pydantic", "safetensors", "tokenizers")
 LOSS_POINTS = 1000
 
 

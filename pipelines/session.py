@@ -80,6 +80,8 @@ def local_options(workspace: Workspace, settings: Spark) -> dict[str, str]:
         "spark.sql.artifact.isolation.enabled": "false",
         # The first level spends most of a grouping by article id on comparing keys.
         "spark.sql.codegen.aggregate.map.twolevel.enabled": "false",
+        # Over sorted rows, one aggregation then takes the place of a partial and a final one.
+        "spark.sql.execution.replaceHashWithSortAgg": "true",
         # Rows reach a partitioned write in order; without this, Spark sorts them all again.
         "spark.sql.maxConcurrentOutputFileWriters": "8",
         # Every replacing write selects its rows by the condition that it replaces.

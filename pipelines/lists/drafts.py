@@ -47,7 +47,7 @@ def draft_lists(
         rows, candidates = together(
             store.spark,
             lambda: store.stage(
-                with_histories(moments, inputs, length).drop("history", "known_by")
+                with_histories(moments, inputs, length, keyed=True).drop("history", "known_by")
             ),
             lambda: _write_candidates(store, inputs, settings, cutoffs, folder),
         )

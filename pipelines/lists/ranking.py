@@ -26,6 +26,7 @@ SCHEMA = (
     "encoded boolean, vector binary"
 )
 USERS_AT_ONCE = {"cpu": 256, "cuda": 8192}
+FEATURES_AT_ONCE = 16_384  # articles; each takes kilobytes on the way
 NO_PAIRS = np.zeros((2, 0), np.int64)
 
 
@@ -79,7 +80,8 @@ class Lister:
         """
         if not self._latest or self._latest[0] != as_of:
             tensor, rows = self.ranker.tensor, np.arange(len(self.articles.ids))
-            features = self.ranker.frozen.features(rows, as_of)
+            parts = np.array_split(rows, len(rows) // FEATURES_AT_ONCE + 1)
+            features = np.concatenate([self.ranker.frozen.features(p, as_of) for p in parts])
             vectors = self.ranker.articles(rows, features, pool=True)
             window = micros(self.settings.candidates.popular_window)
             clicks = self.timeline.counts(rows, as_of, window)[:, 1:2].astype(np.float32)

@@ -68,7 +68,7 @@ def test_histories_of_random_clicks_are_those_that_a_plain_loop_finds(store, inp
     moments = store.tables.frame("impressions", moments).selectExpr(
         "user_id", "shown_at as_of", "shown_at known_by"
     )
-    rows = collect(with_histories(moments, inputs, 3))
+    rows = collect(with_histories(moments, inputs, 3, keyed=True))
     assert len(rows) == 31 * 4
     keys = {}
     for row in rows:
