@@ -17,7 +17,7 @@ demo: java install
 	$(BIN)/fum demo
 
 test: java install
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist worksteal
 
 test-slow: java install
 	$(BIN)/pytest -m slow

@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from jobs.backfill import backfill
 from jobs.demo_log import write_log
@@ -37,7 +38,8 @@ def spark(tmp_path_factory):
         "spark.sql.session.timeZone": "Asia/Kolkata",
         "spark.sql.warehouse.dir": str(folder / "warehouse"),
     }
-    return spark_session(Workspace(folder), Spark(conf=conf))
+    with FileLock(tmp_path_factory.getbasetemp().parent / "jars.lock"):  # one download at a time
+        return spark_session(Workspace(folder), Spark(conf=conf))
 
 
 @pytest.fixture
