@@ -42,6 +42,7 @@ def assert_no_half_list(job):
         assert len(table(job, "recommendations")) in (0, 1200)
 
 
+@pytest.mark.slow
 def test_a_score_killed_between_its_writes_is_finished_by_a_rerun(job, scored):
     kill_when(f"tables/recommendations/{FIRST_COMMIT}", job, "score", f"--as-of={NOON}")
     assert_no_half_list(job)
