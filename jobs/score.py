@@ -5,23 +5,22 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-import pyarrow as pa
 from pyspark.sql import functions as F
 
 from jobs.job import Job, Run, Summary, check_variant
 from pipelines import runs
+from pipelines.catalogues import load_timeline
 from pipelines.errors import FumError
 from pipelines.histories import active_users
 from pipelines.lists import checks, publishing
 from pipelines.lists.drafts import Drafts, draft_lists
-from pipelines.lists.ranking import lister_for
 from pipelines.lists.vector_cache import keep_vectors
 from pipelines.models import Model
 from pipelines.progress import log, stage
 from pipelines.settings import Settings
 from pipelines.store import Store
 from pipelines.threads import together
-from pipelines.times import When, micros, show
+from pipelines.times import When, show
 
 SHAPING = ("top_k", "users", "candidates", "rules")
 COUNTS = ("users", "users_encoded", "users_popular", "rows")
@@ -42,7 +41,10 @@ def score(
     chosen = job.model(model, cutoff)
     settings = chosen.governing(job.settings)
     with job.run("score") as run:
-        earlier = runs.written_cutoffs(run.tables, variant).get(cutoff)
+        written, _ = together(
+            job.spark, lambda: runs.written_cutoffs(run.tables, variant), lambda: run.inputs
+        )
+        earlier = written.get(cutoff)
         if earlier and not force and is_same(earlier, settings, chosen if model else None):
             log.info(f"{show(cutoff)} is already done; --force scores it again")
             counts, version = earlier["counts"] | {"users_encoded": 0}, earlier["model_version"]
@@ -77,7 +79,7 @@ def score_cutoffs(
             tally, timeline = together(
                 store.spark,
                 lambda: checks.tally(drafts.lists),
-                lambda: lister_for(drafts.order).timeline,
+                lambda: load_timeline(drafts.order.catalogue),
             )
         faults = {t: checks.fault(t, tally.get(t, {}), timeline, settings.checks) for t in cutoffs}
         if good := [as_of for as_of in cutoffs if not faults[as_of]]:
@@ -112,9 +114,8 @@ def _write(
 ) -> None:
     """The last of `cutoffs` is also published, unless a later one already is."""
     with stage(f"Writing {rows:,} rows"), store.workspace.lock(f"lists-{variant}"):
-        lister, last = lister_for(drafts.order), max(cutoffs)
-        pools = pa.concat_tables(lister.pool_table(micros(as_of)) for as_of in cutoffs)
-        publishing.write_lists(store, drafts, pools, model, cutoffs, variant, rows)
+        last = max(cutoffs)
+        publishing.write_lists(store, drafts, model, cutoffs, variant, rows)
         if (publishing.published_cutoff(store.tables, variant) or last) <= last:
             lists = drafts.lists.where(F.col("as_of") == last)
             publishing.publish(store.tables, lists, last, variant, model.version)

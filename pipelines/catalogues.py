@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from fum_model.ranker import Ranker
 
 READERS_AT_ONCE = 20_000
+LIFETIME = ("published_at", "withdrawn_at")
 
 
 def write_activity(
@@ -66,10 +67,7 @@ def write_articles(
     store: Store, articles: DataFrame, folder: Location, text: Location, model: Location | None
 ) -> None:
     """`articles` with their tokens and, given a model, their summaries."""
-    times = {
-        name: F.coalesce(F.unix_micros(name), F.lit(int(NEVER)))
-        for name in ("published_at", "withdrawn_at")
-    }
+    times = {name: F.coalesce(F.unix_micros(name), F.lit(int(NEVER))) for name in LIFETIME}
     rows = articles.select("article_id", "text_key", "is_read", "category", *times)
     rows = rows.withColumns(times).fillna("", "category")
     rows = rows.join(tokens_of(store, articles, text), "text_key", "inner")
@@ -116,9 +114,7 @@ class Articles:
         counts = np.stack([counted[n].to_numpy() for n in ("views", "clicks", "chance")], 1)
         known = rows >= 0
         activity = Activity(rows[known], counted["bucket"].to_numpy()[known], counts[known])
-        return Timeline(
-            activity, *(self.table[n].to_numpy() for n in ("published_at", "withdrawn_at"))
-        )
+        return Timeline(activity, *(self.table[n].to_numpy() for n in LIFETIME))
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -151,6 +147,12 @@ class Articles:
 
 
 load_articles = lru_cache(maxsize=1)(Articles.stored)
+
+
+def load_timeline(folder: Location) -> Timeline:
+    """Without reading the articles' tokens and vectors."""
+    table = (folder / "articles").read_parquet(["article_id", *LIFETIME])
+    return Articles(table, folder).timeline
 
 
 @lru_cache(maxsize=1)

@@ -24,6 +24,7 @@ from pipelines.progress import stage
 from pipelines.settings import Settings
 from pipelines.store import Store, tasks_for
 from pipelines.tables import collect
+from pipelines.threads import together
 from pipelines.times import cutoff_before, show
 
 KEYS = ("impression_id", "user_id", "shown_at")
@@ -51,9 +52,12 @@ def rerank(
         raise FumError(f"there are no impressions from {show(start)} to {show(end)}")
     with stage(f"Reranking {count:,} impressions"):
         tasks = tasks_for(count, 10_000)
-        rows = store.stage(impressions_with_histories(shown, inputs, own, tasks))
         first = cutoff_before(start, refresh)
-        active = write_activity(store, inputs, own, [first, first + refresh], end, folder)
+        rows, active = together(
+            store.spark,
+            lambda: store.stage(impressions_with_histories(shown, inputs, own, tasks)),
+            lambda: write_activity(store, inputs, own, [first, first + refresh], end, folder),
+        )
         read = rows.select(F.explode("history").alias("article_id"))
         articles = needed_articles(store, inputs, read, active)
         write_articles(store, articles, folder, model.text, model.folder)

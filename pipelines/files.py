@@ -99,12 +99,12 @@ class Location:
     def write_json(self, value: Any) -> None:
         self.write_bytes(json.dumps(value, indent=1).encode())
 
-    def read_parquet(self) -> pa.Table:
+    def read_parquet(self, columns: list[str] | None = None) -> pa.Table:
         """All the files of a folder that Spark wrote."""
         tables = []
         for part in self.children():
             with self.fs.open(part.url) as file:
-                tables.append(pq.read_table(file))
+                tables.append(pq.read_table(file, columns=columns))
         return pa.concat_tables(tables)
 
     def upload(self, folder: Path, last: str) -> None:

@@ -4,8 +4,6 @@ import time
 import uuid
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 
@@ -46,13 +44,6 @@ class Store:
         folder = folder or self.folder()
         frame.write.parquet(folder.for_spark)
         return self.spark.read.schema(frame.schema).parquet(folder.spark_pattern)
-
-    def upload(self, table: pa.Table) -> DataFrame:
-        """A frame from rows on the driver that are too many to send within a query plan."""
-        file = self.folder() / "part.parquet"
-        with file.fs.open(file.url, "wb") as sink:
-            pq.write_table(table, sink)
-        return self.spark.read.parquet(file.spark_pattern)
 
 
 def unique_name() -> str:

@@ -13,7 +13,7 @@ from pipelines.errors import FumError
 from pipelines.files import Location
 from pipelines.histories import with_histories
 from pipelines.inputs import Inputs, between
-from pipelines.lists.ranking import SCHEMA, Order, rank
+from pipelines.lists.ranking import LISTS, POOLS, Order, describe_pools, rank
 from pipelines.models import Model
 from pipelines.progress import stage
 from pipelines.settings import Settings
@@ -22,13 +22,21 @@ from pipelines.threads import together
 from pipelines.times import micros
 
 USERS_PER_TASK = 12_500
+POOLS_PER_TASK = 12
 
 
 @dataclass
 class Drafts:
-    lists: DataFrame  # `ranking.SCHEMA`; ranked on first use, held until `user_vectors` changes
+    lists: DataFrame  # `ranking.LISTS`; ranked on first use, held until `user_vectors` changes
     histories: DataFrame
     order: Order
+
+    def pools(self, cutoffs: Sequence[datetime]) -> DataFrame:
+        """`ranking.POOLS`: the candidates of these cut-offs, a few cut-offs to a task."""
+        tasks = -(-len(cutoffs) // POOLS_PER_TASK)
+        numbers = self.lists.sparkSession.range(len(cutoffs), numPartitions=tasks)
+        times = numbers.select(F.array(*map(F.lit, cutoffs))[F.col("id")].alias("as_of"))
+        return times.mapInArrow(partial(describe_pools, self.order), POOLS)
 
 
 def draft_lists(
@@ -68,7 +76,7 @@ def draft_lists(
         .join(vectors.hint("shuffle_hash"), keys, "left")
         .sortWithinPartitions("user_id", "as_of")
     )
-    return Drafts(store.hold(work.mapInArrow(partial(rank, order), SCHEMA)), histories, order)
+    return Drafts(store.hold(work.mapInArrow(partial(rank, order), LISTS)), histories, order)
 
 
 def _write_candidates(

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 
-import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
@@ -28,7 +27,6 @@ def of_cutoffs(cutoffs: Sequence[datetime], variant: str) -> str:
 def write_lists(
     store: Store,
     drafts: Drafts,
-    pools: pa.Table,
     model: Model,
     cutoffs: Sequence[datetime],
     variant: str,
@@ -55,7 +53,7 @@ def write_lists(
         {"rank": F.col("place") + 1, "score": F.col("scores")[F.col("place")]}
     )
     beside = {
-        "pools": store.upload(pools).where(chosen).withColumns(labels),
+        "pools": drafts.pools(cutoffs).withColumns(labels),
         "histories": by_user(drafts.histories, files),
     }
     together(store.spark, *(partial(store.tables.replace, *part, where) for part in beside.items()))
