@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from fum_model.attention import AttentionPool
 from fum_model.config import ModelConfig, Shape
-from fum_model.hardware import Projection, cache_room, product
+from fum_model.hardware import Projection, group_room, product
 from fum_model.packing import Segments, present
 from fum_model.words import Text
 
@@ -93,12 +93,12 @@ class FineModel(nn.Module, ABC):
     def _groups(
         self, lexicon: Lexicon, clicks: Tensor, users: Segments
     ) -> Iterable[tuple[Tensor, Segments]]:
-        """Outside training, a few users at a time, so that their tensors stay in the cache."""
+        """Outside training, a few users at a time, so that their tensors stay small."""
         if torch.is_grad_enabled():
             return [(clicks, users)]
         readers = users.lengths > 0
         tokens = users.count(lexicon.articles.lengths[clicks])[readers]
-        group = tokens.cumsum(0) * self.config.width // cache_room(clicks)
+        group = tokens.cumsum(0) * self.config.width // group_room(clicks)
         sizes = group.unique_consecutive(return_counts=True)[1].tolist()
         lengths = users.lengths[readers].split(sizes)
         parts = clicks.split(torch.stack([length.sum() for length in lengths]).tolist())

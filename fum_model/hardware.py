@@ -28,8 +28,8 @@ def precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda")
 
 
-def cache_room(x: Tensor) -> int:
-    """How many numbers to work on at once: on a CPU, about what its last cache holds."""
+def group_room(x: Tensor) -> int:
+    """How many numbers to work on at once. More would gain nothing, and cost memory."""
     return 2**24 if x.is_cpu else 2**28
 
 

@@ -1,6 +1,7 @@
 """The fast forms of plain operations, against PyTorch's own."""
 
 import platform
+import threading
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from torch.testing import assert_close
 from fum_model.attention import mix
 from fum_model.dropout import Dropout
 from fum_model.hardware import product
+from fum_model.kernels.running import share_out
 from fum_model.lookups import add_onto, dots, gates
 from fum_model.packing import Segments
 
@@ -112,3 +114,24 @@ def test_dropout_drops_its_share_of_every_column_and_keeps_the_mean(share):
     assert_close((dropped == 0).float().mean(0), torch.full((4,), share), atol=0.01, rtol=0)
     assert dropped.mean() == pytest.approx(1, abs=0.02)
     assert torch.equal(Dropout(share).eval()(ones), ones)
+
+
+@pytest.mark.parametrize("parts", [1, 2, 7])
+def test_each_part_runs_once_and_an_error_reaches_the_caller(parts):
+    done = []
+    share_out(done.append, parts)
+    assert sorted(done) == list(range(parts))
+    with pytest.raises(ZeroDivisionError):
+        share_out(lambda part: 1 / (parts - 1 - part), parts)
+
+
+@pytest.mark.skipif(platform.system() != "Linux", reason="needs PyTorch's build with OpenMP")
+def test_parts_run_side_by_side():
+    threads, meeting = torch.get_num_threads(), threading.Barrier(2)
+    torch.set_num_threads(2)
+    arrivals = []
+    try:
+        share_out(lambda part: arrivals.append(meeting.wait(60)), 2)
+    finally:
+        torch.set_num_threads(threads)
+    assert sorted(arrivals) == [0, 1]

@@ -79,3 +79,8 @@ def test_help_imports_nothing_heavy():
     script = "import sys, jobs.cli; jobs.cli.parser().format_help(); print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"torch", "pyspark", "mlflow", "numpy", "pydantic"} & set(imported)
+
+
+def test_the_driver_of_a_scoring_job_leaves_pytorch_to_the_workers():
+    script = "import sys, jobs.backfill, jobs.evaluate, jobs.score; print(*sys.modules)"
+    assert "torch" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
