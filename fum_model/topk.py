@@ -9,7 +9,7 @@ from fum_model.hardware import product
 from fum_model.packing import Segments
 
 BLOCK = 32_768  # candidates scored at once
-GROUP = 16
+GROUP = 5
 
 
 class Ranked(NamedTuple):
@@ -74,7 +74,7 @@ def _best(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     users, width = scores.shape
     if width <= k:
         return scores, torch.arange(width, device=scores.device).expand(users, -1)
-    columns = _shortlist(scores, k + 1)
+    columns = _leading(scores, k + 1)
     best, chosen = scores.gather(1, columns).topk(k + 1)
     tied = (best[:, k] == best[:, k - 1]) & (best[:, k] > -torch.inf)
     best, columns = best[:, :k], columns.gather(1, chosen[:, :k])
@@ -84,16 +84,17 @@ def _best(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return best, columns
 
 
-def _shortlist(scores: Tensor, k: int) -> Tensor:
-    """Columns among which the k best lie: the k groups with the best maxima, and the remainder."""
+def _leading(scores: Tensor, k: int) -> Tensor:
+    """The columns of the k best. They lie in the k groups with the best maxima, or in none."""
     users, width = scores.shape
-    every = torch.arange(width, device=scores.device)
     groups = width // GROUP
     if groups < 2 * k:
-        return every.expand(users, -1)
+        return scores.topk(k, sorted=False).indices
+    every = torch.arange(width, device=scores.device)
     maxima = scores[:, : groups * GROUP].unflatten(1, (GROUP, groups)).amax(1)
-    members = maxima.topk(k, sorted=False).indices[:, :, None] + every[:GROUP] * groups
-    return torch.cat([members.flatten(1), every[groups * GROUP :].expand(users, -1)], 1)
+    members = _leading(maxima, k)[:, :, None] + every[:GROUP] * groups
+    columns = torch.cat([members.flatten(1), every[groups * GROUP :].expand(users, -1)], 1)
+    return columns.gather(1, scores.gather(1, columns).topk(k, sorted=False).indices)
 
 
 def _by_score(ranked: Ranked) -> Ranked:

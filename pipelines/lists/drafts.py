@@ -21,7 +21,7 @@ from pipelines.store import Store, tasks_for
 from pipelines.threads import together
 from pipelines.times import micros
 
-USERS_PER_TASK = 12_500
+USERS_PER_TASK = 25_000
 POOLS_PER_TASK = 12
 
 
