@@ -41,6 +41,12 @@ def reuse_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, 2**30)
 
 
+def return_freed_memory() -> None:
+    """Give the system what `reuse_freed_memory` has kept."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def compiled(x: Tensor, work: int) -> bool:
     """Whether an operation on `work` numbers is for `fum_model.kernels`, and not for PyTorch."""
     return work >= _COMPILED_FROM and _is_plain_cpu(x)

@@ -52,6 +52,7 @@ def train_model(spark: SparkSession, plan: Plan, workers: int) -> None:
     """Writes the model, with its `training.json`, to `plan.target`."""
     if workers == 1:
         _train(plan, 0, 1)
+        hardware.return_freed_memory()  # for the workers that validate
         return
     from pyspark.ml.torch.distributor import TorchDistributor
 
