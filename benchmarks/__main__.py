@@ -13,7 +13,7 @@ FEW_STEPS = "--set=train.validation_share=0 --set=train.max_steps="
 # Embedding is never timed, so it is left to a faster encoder whose vectors are as wide.
 TEXT = "--set=text.model=sentence-transformers/all-MiniLM-L6-v2"
 WEEK = "--set=candidates.max_age=7d"
-PARTS = ("encode", "score", "train", "scale", "extremes", "commands")
+PARTS = ("encode", "score", "train", "scale", "extremes", "commands", "peers")
 
 
 class Bench:
@@ -122,6 +122,13 @@ class Bench:
             lines = [f"{name} {day}" for name in ("evaluate", "backfill", "backtest")]
             for line in [*lines, "show U1", "report", "rollback lists", "maintain", "erase U1"]:
                 show(f"{line.split()[0]}, {log.name}", fum(workspace, line))
+
+    def peers(self) -> None:
+        script = Path(__file__).with_name("peers.py")
+        for name, rates in timed("uv", "run", "--quiet", "--script", script)["peers"].items():
+            print(
+                f"{name}: {rates['users']:.0f} users/s, {rates['clicks']:.1f} clicks/s", flush=True
+            )
 
 
 def show(title: str, result: dict[str, Any], rate: float = 0, baseline: float = 0) -> None:
