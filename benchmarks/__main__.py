@@ -13,7 +13,7 @@ FEW_STEPS = "--set=train.validation_share=0 --set=train.max_steps="
 # Embedding is never timed, so it is left to a faster encoder whose vectors are as wide.
 TEXT = "--set=text.model=sentence-transformers/all-MiniLM-L6-v2"
 WEEK = "--set=candidates.max_age=7d"
-PARTS = ("encode", "score", "train", "scale", "extremes", "commands", "peers")
+PARTS = ("encode", "score", "train", "ingest", "scale", "extremes", "commands", "peers")
 
 
 class Bench:
@@ -66,35 +66,34 @@ class Bench:
         result = fum(workspace, f"train --until={END} --preset=paper")
         show("train, paper", result, result["clicks_trained"] / result["wall"], textbook)
 
+    def first_steps(self, log: Path, *more: str) -> dict[str, float]:
+        """The seconds of ingest, prepare and `more` in a new workspace."""
+        lines = [f"ingest {log}", f"prepare --until={END} {TEXT} {FEW_STEPS}50"]
+        if not (self.root / "text").exists():
+            workspace = self.workspace("steps")
+            for line in lines:
+                fum(workspace, line)
+            self.keep_text(workspace)
+        workspace, walls = self.workspace("steps"), {}
+        for line in [*lines, *more]:
+            name = line.split()[0]
+            show(f"{name}, {log.name}", result := fum(workspace, line))
+            walls[name] = result["wall"]
+        return walls
+
+    def ingest(self) -> None:
+        for log in (self.log(1_000_000), self.log(333_334, 3)):
+            ours = sum(self.first_steps(log).values())
+            bare = timed("benchmarks.bare_spark", log, self.root / "bare")
+            show(f"bare Spark, {log.name}", bare)
+            print(f"ingest and prepare: {ours / bare['wall']:.1f}x bare Spark", flush=True)
+
     def scale_up(self) -> None:
-        totals = []
-        for users in (100_000, 1_000_000):
-            log, workspace = self.log(users), self.workspace(f"scale-{users}")
-            lines = {
-                "ingest": f"ingest {log}",
-                "prepare": f"prepare --until={END} {TEXT} {FEW_STEPS}50",
-                "train": f"train --until={END} {TEXT} {FEW_STEPS}50",
-                "score": f"score --as-of={END} {WEEK}",
-            }
-            if not (self.root / "text").exists():
-                fum(workspace, "ingest", log)
-                fum(workspace, lines["prepare"])
-                self.keep_text(workspace)
-                workspace = self.workspace(workspace.name)
-            walls = {}
-            for name, line in lines.items():
-                show(f"{name}, {log.name}", result := fum(workspace, line))
-                walls[name] = result["wall"]
-            totals.append(walls)
-        show(
-            f"bare Spark, {log.name}",
-            bare := timed("benchmarks.bare_spark", log, self.root / "bare"),
-        )
-        ratio = (walls["ingest"] + walls["prepare"]) / bare["wall"]
-        print(f"ingest and prepare: {ratio:.1f}x bare Spark")
+        more = f"train --until={END} {TEXT} {FEW_STEPS}50", f"score --as-of={END} {WEEK}"
+        small, large = (self.first_steps(self.log(n), *more) for n in (100_000, 1_000_000))
         print(
             "ten times the users:",
-            *(f"{n} {walls[n] / totals[0][n]:.1f}x" for n in walls),
+            *(f"{n} {large[n] / small[n]:.1f}x" for n in large),
             flush=True,
         )
 

@@ -14,6 +14,7 @@ _ONEDNN = backends.cpu.get_cpu_capability() == "AVX512" and backends.mkldnn.is_a
 _ONEDNN_FROM = 4_000_000  # multiplications; below this, a call costs more than it saves
 _PADDED_UP_TO = 2**21  # numbers; copying more costs more than compiling a kernel for the shape
 _BLOCK = 1024
+_GLIBC = platform.libc_ver()[0] == "glibc"
 _COMPILED_FROM = 2**19  # numbers; a job that stays below this never loads the compiler
 
 
@@ -35,7 +36,7 @@ def group_room(x: Tensor) -> int:
 
 def reuse_freed_memory() -> None:
     """Stop glibc from unmapping each freed tensor, which the next one pays for in page faults."""
-    if platform.libc_ver()[0] == "glibc":
+    if _GLIBC:
         trim_threshold, mmap_threshold = -1, -3
         for option in (trim_threshold, mmap_threshold):
             ctypes.CDLL(None).mallopt(option, 2**30)
@@ -43,7 +44,7 @@ def reuse_freed_memory() -> None:
 
 def return_freed_memory() -> None:
     """Give the system what `reuse_freed_memory` has kept."""
-    if platform.libc_ver()[0] == "glibc":
+    if _GLIBC:
         ctypes.CDLL(None).malloc_trim(0)
 
 

@@ -75,7 +75,7 @@ def _best(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     if width <= k:
         return scores, torch.arange(width, device=scores.device).expand(users, -1)
     columns = _leading(scores, k + 1)
-    best, chosen = scores.gather(1, columns).topk(k + 1)
+    best, chosen = scores.gather(1, columns).sort(descending=True)
     tied = (best[:, k] == best[:, k - 1]) & (best[:, k] > -torch.inf)
     best, columns = best[:, :k], columns.gather(1, chosen[:, :k])
     if tied.any():  # `topk` breaks ties at random

@@ -1,6 +1,7 @@
 """The `fum` command line. Nothing heavy is imported until the arguments have parsed."""
 
 import argparse
+import gc
 import json
 import os
 import sys
@@ -144,6 +145,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _call(options: dict[str, Any]) -> dict[str, Any]:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # PyTorch: large tensors on huge pages
+    gc.set_threshold(100_000)  # at the usual 700, a quarter of importing is spent on collections
     from jobs.job import Job
     from pipelines.settings import read_yaml
 

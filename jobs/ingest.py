@@ -1,4 +1,4 @@
-"""`fum ingest`: logs into the `articles`, `impressions` and `clicks` tables."""
+"""`fum ingest`: logs into `articles`, `impressions`, `clicks` and the tables beside them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ def ingest(job: Job, paths: Sequence[str | Path] = ()) -> Summary:
             sources = [rows for part in parts for rows in read_part(job.spark, part, source)]
             screened = screen(run.store, sources, source)
         with stage("Writing the tables"):
-            run.summary |= dict.fromkeys(("articles", "impressions", "clicks"), 0)
+            run.summary |= dict.fromkeys(("articles", "impressions", "clicks", "undated_reads"), 0)
             run.summary |= merge_all(run.store, screened)
         run.summary |= {"rejected": screened.rejected, "unknown_articles": screened.unknown}
     return run.summary

@@ -15,6 +15,7 @@ from pyspark.sql import SparkSession
 
 from pipelines.errors import FumError
 from pipelines.inputs import Inputs
+from pipelines.migration import migrate
 from pipelines.models import Model
 from pipelines.progress import log_to_stderr
 from pipelines.registry import Registry
@@ -74,6 +75,7 @@ class Job:
         with configured(self.spark, options), Store(self.spark, self.workspace) as store:
             run = Run(command, store, started)
             try:
+                migrate(store.tables)
                 yield run
             except Exception as error:
                 run.record(outcome="failed", message=str(error)[:1000])

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from jobs.job import Job, Run, Summary, check_variant
 from pipelines import runs
-from pipelines.catalogues import load_timeline
+from pipelines.catalogues import load_outline
 from pipelines.errors import FumError
 from pipelines.histories import active_users
 from pipelines.lists import checks, publishing
@@ -79,7 +79,7 @@ def score_cutoffs(
             tally, timeline = together(
                 store.spark,
                 lambda: checks.tally(drafts.lists),
-                lambda: load_timeline(drafts.order.catalogue),
+                lambda: load_outline(drafts.order.catalogue).timeline,
             )
         faults = {t: checks.fault(t, tally.get(t, {}), timeline, settings.checks) for t in cutoffs}
         if good := [as_of for as_of in cutoffs if not faults[as_of]]:
@@ -115,7 +115,11 @@ def _write(
     """The last of `cutoffs` is also published, unless a later one already is."""
     with stage(f"Writing {rows:,} rows"), store.workspace.lock(f"lists-{variant}"):
         last = max(cutoffs)
-        publishing.write_lists(store, drafts, model, cutoffs, variant, rows)
-        if (publishing.published_cutoff(store.tables, variant) or last) <= last:
+        published, _ = together(
+            store.spark,
+            lambda: publishing.published_cutoff(store.tables, variant),
+            lambda: publishing.write_lists(store, drafts, model, cutoffs, variant, rows),
+        )
+        if (published or last) <= last:
             lists = drafts.lists.where(F.col("as_of") == last)
             publishing.publish(store.tables, lists, last, variant, model.version)

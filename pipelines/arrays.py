@@ -34,7 +34,7 @@ def rows_of(ids: pa.Array, known: pa.Array) -> Ints:
 def pairs_of(lists: pa.Array, known: pa.Array) -> Ints:
     """[2, n]: for each known id in the lists, its list's number and its row in `known`."""
     pairs = np.stack([owners(lengths_of(lists)), rows_of(lists.flatten(), known)])
-    return pairs[:, pairs[1] >= 0]
+    return pairs.compress(pairs[1] >= 0, 1)
 
 
 def to_lists(values: pa.Array | NDArray[Any], lengths: Ints) -> pa.Array:
@@ -47,12 +47,18 @@ def matrix_to_lists(matrix: NDArray[Any]) -> pa.Array:
 
 def to_bytes(matrix: NDArray[Any]) -> pa.Array:
     """Each row as one binary value, which Spark moves far faster than a list of floats."""
-    return pa.array([row.tobytes() for row in matrix], pa.binary())
+    kind, data = pa.binary(matrix.shape[1] * matrix.itemsize), pa.py_buffer(matrix.tobytes())
+    return pa.Array.from_buffers(kind, len(matrix), [None, data]).cast(pa.binary())
 
 
-def from_bytes(values: pa.Array | pa.ChunkedArray, dtype: DTypeLike) -> NDArray[Any]:
-    flat = np.frombuffer(bytearray().join(row.as_buffer() for row in values), dtype)
-    return flat.reshape(len(values), len(flat) // max(1, len(values)))
+def from_bytes(
+    values: pa.Array | pa.ChunkedArray, dtype: DTypeLike, rows: Ints | None = None
+) -> NDArray[Any]:
+    """The matrix that `to_bytes` was given, or these `rows` of it."""
+    parts = values.to_numpy(zero_copy_only=False)
+    parts = parts if rows is None else parts[rows]
+    flat = np.frombuffer(bytearray().join(parts), dtype)
+    return flat.reshape(len(parts), len(flat) // max(1, len(parts)))
 
 
 def pairs_to_bytes(pairs: Ints, count: int) -> pa.Array:

@@ -38,7 +38,10 @@ def sample_readers(
             F.collect_list(F.struct("article_id", "place")).alias("sampled"),
         )
     )
-    theirs = inputs.clicks.join(F.broadcast(moments.select("user_id")), "user_id", "left_semi")
-    return with_histories(moments, replace(inputs, clicks=theirs), reads).select(
+    users = F.broadcast(moments.select("user_id"))
+    clicks, undated = (
+        reads.join(users, "user_id", "left_semi") for reads in (inputs.clicks, inputs.undated)
+    )
+    return with_histories(moments, replace(inputs, clicks=clicks, undated=undated), reads).select(
         F.inline("sampled"), (F.unix_micros("as_of") + BUCKET).alias("bucket"), "history"
     )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, lru_cache, partial, reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,7 +21,7 @@ from pipelines.activity import count_activity
 from pipelines.audience import sample_readers
 from pipelines.encoding import summaries_of, tokens_of
 from pipelines.files import Location
-from pipelines.inputs import Inputs
+from pipelines.inputs import Inputs, id_hash
 from pipelines.models import load_model
 from pipelines.settings import Settings
 from pipelines.store import Store
@@ -56,24 +56,29 @@ def write_activity(
     return reduce(DataFrame.union, together(store.spark, *parts))
 
 
-def needed_articles(store: Store, inputs: Inputs, read: DataFrame, others: DataFrame) -> DataFrame:
-    """The known articles among those that histories hold (`is_read`) and the `others`."""
+def needed_articles(
+    store: Store, inputs: Inputs, read: DataFrame, others: DataFrame, folder: Location
+) -> DataFrame:
+    """Write the known articles among those that histories hold (`is_read`) and the `others`."""
     ids = read.withColumn("is_read", F.lit(True)).union(others.withColumn("is_read", F.lit(False)))
-    ids = ids.groupBy("article_id").agg(F.max("is_read").alias("is_read"))
-    return store.stage(inputs.articles.join(ids, "article_id", "inner"))
+    ids = ids.groupBy(id_hash().alias("hash")).agg(F.max("is_read").alias("is_read"))
+    times = {name: F.coalesce(F.unix_micros(name), F.lit(int(NEVER))) for name in LIFETIME}
+    needed = inputs.articles.join(ids, id_hash() == F.col("hash")).drop("hash").withColumns(times)
+    return store.stage(needed, folder / "needed")
 
 
 def write_articles(
     store: Store, articles: DataFrame, folder: Location, text: Location, model: Location | None
 ) -> None:
-    """`articles` with their tokens and, given a model, their summaries."""
-    times = {name: F.coalesce(F.unix_micros(name), F.lit(int(NEVER))) for name in LIFETIME}
-    rows = articles.select("article_id", "text_key", "is_read", "category", *times)
-    rows = rows.withColumns(times).fillna("", "category")
+    """The needed `articles` with their tokens and, given a model, their summaries."""
+    rows = articles.select("article_id", "text_key", "is_read", "category", *LIFETIME)
+    rows = rows.fillna("", "category")
     rows = rows.join(tokens_of(store, articles, text), "text_key", "inner")
-    if model:
-        rows = rows.join(summaries_of(store, rows, model), "text_key", "inner")
-    rows.write.parquet((folder / "articles").for_spark)
+    parts = {"articles": rows}
+    if model:  # apart from the rest, so that Spark need not shuffle them
+        keys = F.broadcast(articles.select("text_key"))
+        parts["summaries"] = summaries_of(store, rows, model).join(keys, "text_key", "left_semi")
+    together(store.spark, *(partial(store.stage, parts[name], folder / name) for name in parts))
 
 
 @dataclass
@@ -82,10 +87,6 @@ class Articles:
 
     table: pa.Table
     folder: Location
-
-    @classmethod
-    def stored(cls, folder: Location) -> "Articles":
-        return cls((folder / "articles").read_parquet(), folder)
 
     def __post_init__(self) -> None:
         self.table = self.table.sort_by("article_id")
@@ -140,22 +141,20 @@ class Articles:
     def ranker(self, model: Location) -> "Ranker":
         from fum_model.ranker import Ranker
 
-        summaries = arrays.from_bytes(self.table["summary"], np.float32)
-        self.table = self.table.drop_columns("summary")
+        stored = (self.folder / "summaries").read_parquet()
+        places = arrays.rows_of(self.table["text_key"], arrays.whole(stored["text_key"]))
+        summaries = arrays.from_bytes(stored["summary"], np.float32, places)
         read = np.flatnonzero(self.table["is_read"].to_numpy())
         return Ranker(load_model(model), self.catalogue, summaries, read)
 
 
-load_articles = lru_cache(maxsize=1)(Articles.stored)
-
-
-def load_timeline(folder: Location) -> Timeline:
-    """Without reading the articles' tokens and vectors."""
-    table = (folder / "articles").read_parquet(["article_id", *LIFETIME])
-    return Articles(table, folder).timeline
+@lru_cache(maxsize=1)
+def load_outline(folder: Location) -> Articles:
+    """Only ids and the timeline, which need not wait for `write_articles`."""
+    return Articles((folder / "needed").read_parquet(["article_id", *LIFETIME]), folder)
 
 
 @lru_cache(maxsize=1)
 def load_ranker(folder: Location, model: Location) -> tuple[Articles, "Ranker"]:
-    articles = Articles.stored(folder)
+    articles = Articles((folder / "articles").read_parquet(), folder)
     return articles, articles.ranker(model)

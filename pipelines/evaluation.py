@@ -59,7 +59,7 @@ def rerank(
             lambda: write_activity(store, inputs, own, [first, first + refresh], end, folder),
         )
         read = rows.select(F.explode("history").alias("article_id"))
-        articles = needed_articles(store, inputs, read, active)
+        articles = needed_articles(store, inputs, read, active, folder)
         write_articles(store, articles, folder, model.text, model.folder)
         work = rows.repartition(tasks, "user_id").sortWithinPartitions("user_id", "shown_at")
         return store.stage(work.mapInArrow(partial(_rerank, folder, model), SCHEMA))

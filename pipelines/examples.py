@@ -13,7 +13,7 @@ from fum_model.batches import SKIPPED, Examples
 from fum_model.rows import Ints, padded
 from fum_model.timeline import Timeline
 from pipelines import arrays
-from pipelines.catalogues import load_articles
+from pipelines.catalogues import load_outline
 from pipelines.encoding import Batches
 from pipelines.files import Location
 from pipelines.histories import impressions_with_histories
@@ -23,7 +23,7 @@ from pipelines.settings import Settings
 from pipelines.store import tasks_for
 from pipelines.times import micros
 
-SCHEMA = "reader long, as_of long, history binary, clicked int, skipped array<int>"
+SCHEMA = "reader long, as_of long, history binary, clicked int, skipped binary"
 CLICKS_PER_FILE = 50_000
 
 
@@ -43,24 +43,29 @@ def examples_of(
 def read_examples(
     folder: Location, rank: int = 0, ranks: int = 1, seed: int | None = None
 ) -> Generator[Examples, None, None]:
-    """`read_shard`, with histories as a matrix."""
+    """`read_shard`, with `history` and `skipped` as matrices."""
     with closing(read_shard(folder, rank, ranks, seed)) as groups:
         for group in groups:
             histories = group["history"]
-            yield group | {"history": padded(arrays.bytes_to_pairs(histories), len(histories))}
+            skipped = np.frombuffer(bytearray().join(group["skipped"]), np.int32)
+            yield group | {
+                "history": padded(arrays.bytes_to_pairs(histories), len(histories)),
+                "skipped": skipped.reshape(-1, SKIPPED),
+            }
 
 
 def _examples(folder: Location, settings: Settings, batches: Batches) -> Batches:
-    articles = load_articles(folder)
+    articles = load_outline(folder)
     size = len(articles.ids)
     for batch in batches:
         readers, as_of = batch["reader"].to_numpy(), arrays.to_micros(batch["as_of"])
         rng = np.random.default_rng(abs(int(readers[0])))
         shown, clicked = articles.pairs(batch["shown"]), articles.pairs(batch["clicked"])
-        passed = shown[
-            :, ~np.isin(shown[0] * size + shown[1], clicked[0] * size + clicked[1], kind="sort")
-        ]
-        passed = passed[:, np.argsort(passed[0] + rng.random(passed.shape[1]))]
+        is_clicked = np.isin(
+            shown[0] * size + shown[1], clicked[0] * size + clicked[1], kind="sort"
+        )
+        passed = shown.compress(~is_clicked, 1)
+        passed = passed.take(np.argsort(passed[0] + rng.random(passed.shape[1])), 1)
         row, article = clicked
         skipped = padded(passed, len(batch), SKIPPED)[row]
         _draw_missing(skipped, article, as_of[row], articles.timeline, settings, rng)
@@ -71,7 +76,7 @@ def _examples(folder: Location, settings: Settings, batches: Batches) -> Batches
                 "as_of": as_of[row],
                 "history": histories.take(row),
                 "clicked": article.astype(np.int32),
-                "skipped": arrays.matrix_to_lists(skipped.astype(np.int32)),
+                "skipped": arrays.to_bytes(skipped.astype(np.int32)),
             }
         )
 

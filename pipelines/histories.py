@@ -6,11 +6,12 @@ only in their moments.
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import partial, reduce
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from pipelines.inputs import Inputs, between
+from pipelines.inputs import Inputs, between, id_hash, unknown_among
 from pipelines.settings import Settings
 from pipelines.times import EPOCH, micros
 
@@ -30,7 +31,7 @@ def at_cutoff(users: DataFrame) -> DataFrame:
 
 def active_users(inputs: Inputs, cutoffs: Sequence[datetime], within: timedelta) -> DataFrame:
     """The moments of users with a dated event in the span `within` before each cut-off."""
-    reads = inputs.clicks.where((F.col("origin") == "history") & F.col("clicked_at").isNotNull())
+    reads = inputs.clicks.where(F.col("origin") == "history")
     events = inputs.impressions.select("user_id", F.col("shown_at").alias("at")).union(
         reads.select("user_id", "clicked_at")
     )
@@ -49,44 +50,65 @@ def with_histories(
     length: int,
     frozen: bool = False,
     tasks: int | None = None,
-    keyed: bool = False,
 ) -> DataFrame:
-    """Adds `read` (every distinct known article clicked, newest first), `history` (its first
-    `length`) and, if `keyed`, `history_key` (a hash of those and their texts).
+    """Adds `read` (every distinct known article clicked, newest first) and `history` (its first
+    `length`).
 
     A dated click counts if it is before `as_of`. An undated one comes before all dated ones, and
     counts once the log has listed it, by `known_by`.
     """
     clicks = inputs.clicks.where(F.col("origin") == "history") if frozen else inputs.clicks
-    edition = F.xxhash64("article_id", "text_key").alias("edition")
-    editions = F.broadcast(inputs.articles.select("article_id", edition))
+    known = F.broadcast(inputs.articles.select("article_id"))
+    listed = inputs.undated.select("user_id", F.explode("article_ids").alias("article_id"))
 
-    fields = ["position", "article_id", *["edition"] * keyed]
+    def timed(time: str, ids: str) -> Column:
+        return F.struct(F.unix_micros(time).alias("at"), "position", F.col(ids).alias("ids"))
+
+    # Undated reads stay in their lists, which are far cheaper to shuffle and sort than their items.
     kinds = {
-        kind: F.when(F.isnotnull(time), F.struct(F.unix_micros(time).alias("at"), *fields))
-        for kind, time in (("undated", "listed_at"), ("dated", "clicked_at"))
+        "undated": (inputs.undated, timed("listed_at", "article_ids")),
+        "unknown": (unknown_among(listed, inputs.articles), F.col("article_id")),
+        "dated": (clicks.join(known, "article_id", "left_semi"), timed("clicked_at", "article_id")),
     }
+    rows = reduce(
+        partial(DataFrame.unionByName, allowMissingColumns=True),
+        (frame.select("user_id", value.alias(kind)) for kind, (frame, value) in kinds.items()),
+    )
     by_user = (
-        (clicks.repartition(tasks, "user_id") if tasks else clicks.repartition("user_id"))
-        .join(editions, "article_id", "inner")
-        .withColumns(kinds)
+        (rows.repartition(tasks, "user_id") if tasks else rows.repartition("user_id"))
         .sortWithinPartitions("user_id")  # so that each user's lists are built in one step
         .groupBy("user_id")
         .agg(*(F.sort_array(F.collect_list(kind)).alias(kind) for kind in kinds))
     )
-    ends = {"undated": F.unix_micros("known_by") + 1, "dated": F.unix_micros("as_of")}
-    seen = {f"{kind}_seen": _count_below(F.col(f"{kind}.at"), end) for kind, end in ends.items()}
 
-    def newest_first(field: str) -> Column:
-        parts = (F.slice(f"{kind}.{field}", 1, F.col(f"{kind}_seen")) for kind in ends)
-        return F.coalesce(F.array_distinct(F.reverse(F.concat(*parts))), F.array())
+    def before(kind: str, end: Column) -> Column:
+        return F.slice(f"{kind}.ids", 1, _count_below(F.col(f"{kind}.at"), end))
 
-    key = F.xxhash64(F.slice(newest_first("edition"), 1, length)).alias("history_key")
+    undated = F.array_except(F.flatten(before("undated", F.unix_micros("known_by") + 1)), "unknown")
+    read = F.array_distinct(F.reverse(F.concat(undated, before("dated", F.unix_micros("as_of")))))
     return (
         moments.join(by_user, "user_id", "left")
-        .withColumns(seen)
-        .select(*moments.columns, newest_first("article_id").alias("read"), *[key] * keyed)
+        .select(*moments.columns, F.coalesce(read, F.array()).alias("read"))
         .withColumn("history", F.slice("read", 1, length))
+    )
+
+
+def with_keys(histories: DataFrame, inputs: Inputs, cutoffs: Sequence[datetime]) -> DataFrame:
+    """Adds `history_key`: a hash of `history`, and of the texts of all that was read by then."""
+    # Hashes of 40 bits, so that they can be added up.
+    edition = F.shiftright(F.xxhash64("article_id", "text_key"), 24).alias("edition")
+    editions = F.broadcast(inputs.articles.select(id_hash().alias("hash"), edition))
+    sums = [F.sum(F.when(F.col("at") < as_of, F.col("edition"))) for as_of in cutoffs]
+    texts = (
+        inputs.reads.select("user_id", "at", F.explode("article_ids").alias("article_id"))
+        .join(editions, id_hash() == F.col("hash"))
+        .groupBy("user_id")
+        .agg(F.map_from_arrays(F.array(*map(F.lit, cutoffs)), F.array(*sums)).alias("texts"))
+    )
+    return (
+        histories.join(texts.hint("shuffle_hash"), "user_id", "left")
+        .withColumn("history_key", F.xxhash64("history", F.col("texts")[F.col("as_of")]))
+        .drop("texts")
     )
 
 
@@ -103,7 +125,7 @@ def impressions_with_histories(
     Impressions that must see the same share a moment, so a user with very many of them costs one
     pass over their clicks for each cut-off. The result has `tasks` partitions, by user.
     """
-    undated = inputs.clicks.where(F.isnotnull("listed_at")).groupBy("user_id")
+    undated = inputs.undated.groupBy("user_id")
     listed = undated.agg(F.max("listed_at").alias("last_listed")).repartition(tasks, "user_id")
     known_by = F.least("shown_at", F.coalesce("last_listed", F.lit(EPOCH)))
     rows = (

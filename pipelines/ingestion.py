@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from pipelines import runs
@@ -11,7 +11,14 @@ from pipelines.schemas import TABLES
 from pipelines.screening import Screened
 from pipelines.store import Store
 from pipelines.tables import Tables, collect, conform
+from pipelines.threads import together
+from pipelines.undated import LISTING_KEY, newly_listed
 
+KEYS = {
+    "articles": ["article_id"],
+    "entities": ["entity_id"],
+    "candidates": ["user_id", "article_id", "valid_from"],
+}
 IMPRESSION_KEY = ["impression_id", "user_id", "shown_at"]
 CLICK_KEY = ["user_id", "article_id", "origin", "clicked_at"]
 
@@ -21,17 +28,10 @@ def merge_all(store: Store, screened: Screened) -> dict[str, int]:
 
     Where a site has no labelled impressions, each of its clicks stands as an impression of one.
     """
-    tables, good, counts = store.tables, dict(screened.good), {}
+    tables, good = store.tables, dict(screened.good)
     if screened.bad:
         rejects = reduce(DataFrame.union, screened.bad).distinct()
         tables.merge("rejects", rejects, list(TABLES["rejects"].columns))
-    for name, key in (
-        ("articles", ["article_id"]),
-        ("entities", ["entity_id"]),
-        ("candidates", ["user_id", "article_id", "valid_from"]),
-    ):
-        if name in good:
-            counts[name] = _merge_fields(tables, name, good[name], key)
     if "clicks" in good and not _has_labelled_impressions(tables, good.get("impressions")):
         item = F.array("article_id")
         as_shown = good.pop("clicks").withColumns(
@@ -41,7 +41,12 @@ def merge_all(store: Store, screened: Screened) -> dict[str, int]:
         good["impressions"] = (
             rows.unionByName(good["impressions"], True) if "impressions" in good else rows
         )
-    return counts | _merge_events(store, good.get("impressions"), good.get("clicks"))
+    fields, events = together(
+        store.spark,
+        lambda: {n: _merge_fields(tables, n, good[n], k) for n, k in KEYS.items() if n in good},
+        lambda: _merge_events(store, good.get("impressions"), good.get("clicks")),
+    )
+    return fields | events
 
 
 def _has_labelled_impressions(tables: Tables, arriving: DataFrame | None) -> bool:
@@ -78,24 +83,27 @@ def _merge_events(
     """Impressions are written last: until they are, a rerun still sees them as new."""
     tables, clicks = store.tables, []
     counts: dict[str, int] = {}
-    changed = None
+    changed = listed = None
     if reads is not None:
         clicks.append(conform(reads, "clicks").distinct())
     if impressions is not None:
         changed = _changed_impressions(store, _one_row_each(impressions))
         clicks.append(_logged_clicks(changed))
-        if "history" in impressions.columns:
-            clicks.append(_listed_reads(impressions))
+        listed = newly_listed(tables, impressions)
     if not clicks:
         return counts
     arriving = reduce(DataFrame.union, clicks)
     if runs.any_written(tables):
-        counts["cutoffs_outdated"] = _mark_outdated(tables, arriving, changed)
+        counts["cutoffs_outdated"] = _mark_outdated(tables, arriving, changed, listed)
     if changed is not None and "dropped" in changed.columns:
         dropped = _logged_clicks(changed.withColumn("clicked", F.col("dropped")))
         if not dropped.isEmpty():
             tables.merge("clicks", dropped, CLICK_KEY, action="WHEN MATCHED THEN DELETE")
-    counts["clicks"] = tables.merge("clicks", arriving, CLICK_KEY, "new.listed_at < old.listed_at")
+    counts["clicks"], counts["undated_reads"] = together(
+        store.spark,
+        lambda: tables.merge("clicks", arriving, CLICK_KEY),
+        lambda: 0 if listed is None else tables.merge("undated_reads", listed, LISTING_KEY),
+    )
     if changed is not None:
         counts["impressions"] = tables.merge(
             "impressions", conform(changed, "impressions"), IMPRESSION_KEY, "true"
@@ -160,35 +168,16 @@ def _logged_clicks(impressions: DataFrame) -> DataFrame:
     return conform(distinct.withColumn("origin", F.lit("impression")), "clicks")
 
 
-def _listed_reads(impressions: DataFrame) -> DataFrame:
-    """Each undated read once, from the first of the user's rows that lists it."""
-    listed = impressions.where(F.isnotnull("history")).select("user_id", "history", "shown_at")
-    firsts = (
-        listed.repartition("user_id")
-        .groupBy("user_id", "history")
-        .agg(F.min("shown_at").alias("listed_at"))
-    )
-    earlier = (
-        Window.partitionBy("user_id")
-        .orderBy("listed_at", "history")
-        .rowsBetween(Window.unboundedPreceding, -1)
-    )
-    known = F.flatten(F.collect_list("history").over(earlier))
-    new = firsts.select(
-        "user_id", "listed_at", F.reverse(F.array_except(F.reverse("history"), known)).alias("new")
-    )
-    reads = new.select("user_id", "listed_at", F.posexplode("new").alias("position", "article_id"))
-    return conform(reads.withColumn("origin", F.lit("history")), "clicks")
-
-
-def _mark_outdated(tables: Tables, clicks: DataFrame, impressions: DataFrame | None) -> int:
+def _mark_outdated(
+    tables: Tables, clicks: DataFrame, impressions: DataFrame | None, listed: DataFrame | None
+) -> int:
     """Done before the events are written, so that a crash cannot lose the mark."""
     new = clicks.alias("new").join(
         tables.read("clicks").alias("old"), _same(CLICK_KEY), "left_anti"
     )
-    times = new.select(F.coalesce("clicked_at", "listed_at").alias("at"))
-    if impressions is not None:
-        times = times.union(impressions.select("shown_at"))
+    times = new.select(F.col("clicked_at").alias("at"))
+    for rows, time in ((impressions, "shown_at"), (listed, "listed_at")):
+        times = times if rows is None else times.union(rows.select(time))
     earliest = collect(times.agg(F.min("at").alias("at")))[0]["at"]
     return runs.mark_outdated(tables, earliest) if earliest else 0
 

@@ -16,18 +16,21 @@ from pipelines.tables import Tables
 from pipelines.threads import together
 from pipelines.times import EPOCH
 
+EVENTS = ("impressions", "clicks", "undated_reads")
+
 
 @dataclass
 class Inputs:
     articles: DataFrame
     impressions: DataFrame
     clicks: DataFrame
+    undated: DataFrame
     candidates: DataFrame | None
     versions: dict[str, int]
 
     @classmethod
     def read(cls, tables: Tables) -> "Inputs":
-        names = ("articles", "entities", "impressions", "clicks", "candidates")
+        names = ("articles", "entities", *EVENTS, "candidates")
         latest = together(tables.spark, *(partial(tables.version, name) for name in names))
         versions = {name: v for name, v in zip(names, latest, strict=True) if v >= 0}
         for name in ("articles", "impressions"):
@@ -35,8 +38,16 @@ class Inputs:
                 raise FumError(f"the workspace has no {name} yet; run `fum ingest`")
         frames = {name: tables.read(name, version) for name, version in versions.items()}
         articles = readable_articles(frames["articles"], frames.get("entities"))
-        clicks = frames["clicks"] if "clicks" in frames else tables.read("clicks", -1)
-        return cls(articles, frames["impressions"], clicks, frames.get("candidates"), versions)
+        impressions, clicks, undated = (
+            frames[name] if name in frames else tables.read(name, -1) for name in EVENTS
+        )
+        return cls(articles, impressions, clicks, undated, frames.get("candidates"), versions)
+
+    @property
+    def reads(self) -> DataFrame:
+        """`user_id`, `at` and `article_ids`: every click, and undated reads as of their listing."""
+        undated = self.undated.select("user_id", F.col("listed_at").alias("at"), "article_ids")
+        return undated.union(self.clicks.select("user_id", "clicked_at", F.array("article_id")))
 
     def shown_between(self, start: datetime, end: datetime) -> DataFrame:
         return self.impressions.where(between("shown_at", start, end))
@@ -44,6 +55,17 @@ class Inputs:
 
 def between(column: str, start: datetime, end: datetime) -> Column:
     return (F.col(column) >= start) & (F.col(column) < end)
+
+
+def id_hash() -> Column:
+    """Of `article_id`. Spark groups and looks up a number in half the time of a string."""
+    return F.xxhash64("article_id")
+
+
+def unknown_among(mentions: DataFrame, articles: DataFrame) -> DataFrame:
+    """The rows of `mentions` whose `article_id` is not one of `articles`."""
+    known = F.broadcast(articles.select(id_hash().alias("known")))
+    return mentions.join(known, id_hash() == F.col("known"), "left_anti")
 
 
 def readable_articles(articles: DataFrame, entities: DataFrame | None) -> DataFrame:

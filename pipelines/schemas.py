@@ -65,16 +65,25 @@ TABLES = {
         },
     ),
     "clicks": Schema(
-        "One row for each time that a user read an article",
+        "One row for each time that a user read an article, where the log gives the time",
         USER
         | ARTICLE
         | {
             "origin": ("string", "impression, or history for a read that the log only lists"),
-            "clicked_at": ("timestamp", "Null in an undated history"),
-            "position": ("int", "The order among reads that have the same time, or none"),
-            "listed_at": ("timestamp", "For an undated read: the first impression that listed it"),
+            "clicked_at": ("timestamp", "When; for an impression's click, when it was shown"),
+            "position": ("int", "The order among reads that have the same time"),
         },
-        ranged=("user_id", "clicked_at", "listed_at"),
+        ranged=("user_id", "clicked_at"),
+    ),
+    "undated_reads": Schema(
+        "What a log lists as read, without times: a row for each impression that lists more",
+        USER
+        | {
+            "listed_at": ("timestamp", "The time of that impression"),
+            "position": ("int", "The order among rows that have the same time"),
+            "article_ids": ("array<string>", "Those that were not listed before, oldest first"),
+        },
+        ranged=("user_id", "listed_at"),
     ),
     "candidates": Schema(
         "Articles that the source names as candidates",

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import reduce
+from functools import partial, reduce
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from pipelines.errors import FumError
+from pipelines.inputs import unknown_among
 from pipelines.settings import Source
 from pipelines.sources.rows import KINDS, Rows
 from pipelines.store import Store
 from pipelines.tables import collect
+from pipelines.threads import together
 
 
 @dataclass
@@ -25,18 +27,19 @@ class Screened:
 
 def screen(store: Store, sources: Sequence[Rows], settings: Source) -> Screened:
     result = Screened()
-    for kind in KINDS:
-        frames = [
-            rows.frame.withColumn("part", F.lit(number))
-            for number, rows in enumerate(sources)
-            if rows.kind == kind
-        ]
-        if not frames:
-            continue
-        rows = _recent(store, reduce(DataFrame.union, frames), kind, settings.reread)
+    parts: dict[str, list[DataFrame]] = {kind: [] for kind in KINDS}
+    for number, source in enumerate(sources):
+        parts[source.kind].append(source.frame.withColumn("part", F.lit(number)))
+
+    def read(kind: str) -> tuple[str, DataFrame, int]:
+        rows = _recent(store, reduce(DataFrame.union, parts[kind]), kind, settings.reread)
         rows = rows.withColumn("line", F.monotonically_increasing_id())
         rows = store.hold(_without_erased(store, rows))
-        if rejected := _count_bad(rows, kind, settings.max_bad_share):
+        return kind, rows, _count_bad(rows, kind, settings.max_bad_share)
+
+    reads = [partial(read, kind) for kind in KINDS if parts[kind]]
+    for kind, rows, rejected in together(store.spark, *reads):
+        if rejected:
             result.rejected += rejected
             bad = rows.where(F.col("problem").isNotNull())
             reason = F.col("problem").alias("reason")
@@ -64,19 +67,17 @@ def _without_erased(store: Store, rows: DataFrame) -> DataFrame:
 
 
 def _count_bad(rows: DataFrame, kind: str, limit: float) -> int:
-    counts = collect(
-        rows.groupBy("problem").agg(
-            F.count("*").alias("rows"), F.min(F.struct("file", "raw")).alias("first")
-        )
-    )
-    faults = [row for row in counts if row["problem"]]
-    bad, total = sum(row["rows"] for row in faults), sum(row["rows"] for row in counts)
+    counts = {row["problem"]: row["count"] for row in collect(rows.groupBy("problem").count())}
+    total = sum(counts.values())
+    bad = total - counts.pop(None, 0)
     if bad > limit * total:
-        worst = max(faults, key=lambda row: row["rows"])
+        worst = max(counts, key=counts.__getitem__)
+        first = rows.where(F.col("problem") == worst).agg(F.min(F.struct("file", "raw")))
+        file, raw = first.collect()[0][0]
         raise FumError(
             f"{bad:,} of {total:,} rows of {kind} are bad, more than source.max_bad_share "
-            f"({limit:g}), so nothing was written. Most often {worst['problem']}, as in "
-            f"{worst['first']['file']}: {(worst['first']['raw'] or '')[:120]!r}"
+            f"({limit:g}), so nothing was written. Most often {worst}, as in "
+            f"{file}: {(raw or '')[:120]!r}"
         )
     return bad
 
@@ -84,24 +85,21 @@ def _count_bad(rows: DataFrame, kind: str, limit: float) -> int:
 def _count_unknown(store: Store, good: dict[str, DataFrame], limit: float) -> int:
     """Items that name an article which is neither stored nor arriving. They are stored, and left
     out wherever they are used until their article comes."""
-    mentions = [good[k].select("article_id") for k in ("clicks", "candidates") if k in good]
+    lists = [good[k].select(F.array("article_id")) for k in ("clicks", "candidates") if k in good]
     if "impressions" in good:
-        for column in ("shown", "history"):
-            mentions.append(good["impressions"].select(F.explode(column).alias("article_id")))
-    if not mentions:
+        lists += [good["impressions"].select(column) for column in ("shown", "history")]
+    if not lists:
         return 0
     known = store.tables.read("articles").select("article_id")
     if "articles" in good:
         known = known.union(good["articles"].select("article_id"))
-    counts = reduce(DataFrame.union, mentions).groupBy("article_id").count()
-    joined = counts.join(known.distinct().withColumn("known", F.lit(True)), "article_id", "left")
-    strangers = [F.when(F.isnull("known"), F.col(name)) for name in ("count", "article_id")]
-    ((total, unknown, example),) = joined.agg(
-        F.sum("count"), F.sum(strangers[0]), F.min(strangers[1])
-    ).collect()
-    if unknown and unknown > limit * total:
+    mentions = reduce(DataFrame.union, lists).toDF("ids")
+    strangers = unknown_among(mentions.select(F.explode("ids").alias("article_id")), known)
+    ((unknown, example),) = strangers.agg(F.count("*"), F.min("article_id")).collect()
+    total = unknown and mentions.agg(F.sum(F.array_size("ids"))).collect()[0][0]
+    if unknown > limit * total:
         raise FumError(
             f"{unknown:,} of {total:,} article ids, such as {example!r}, are unknown, more than "
             f"source.max_unknown_share ({limit:g}), so nothing was written; ingest the articles too"
         )
-    return unknown or 0
+    return unknown

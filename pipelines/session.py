@@ -90,6 +90,10 @@ def local_options(workspace: Workspace, settings: Spark) -> dict[str, str]:
         "spark.hadoop.parquet.size.statistics.enabled": "false",
         # Under any lower limit, Spark measures the whole batch again after each row.
         "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
+        # Held rows are written once and read from the same disk: compressing only takes time.
+        "spark.rdd.compress": "false",
+        "spark.sql.inMemoryColumnarStorage.compressed": "false",
+        "spark.buffer.pageSize": "2m",  # or every sort and grouping first clears 64 MB
         "spark.jars.excludes": IN_SPARK,
     }
     if settings.master.startswith("local"):

@@ -5,14 +5,15 @@ import random
 import re
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import date, datetime
 from typing import Any, TypeVar
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from pipelines.schemas import LATEST_LISTS, TABLES
+from pipelines.schemas import LATEST_LISTS, TABLES, Schema
 from pipelines.times import show
 from pipelines.workspace import Workspace
 
@@ -91,17 +92,13 @@ class Tables:
 
         The update is left out if it matches nothing, because Delta would commit all the same.
         """
-        view = f"fum_{uuid.uuid4().hex}"
-        rows.createTempView(view)
         old, same = self.sql_name(name), " AND ".join(f"old.{key} <=> new.{key}" for key in keys)
-        matches = f"SELECT 1 FROM {old} old JOIN {view} new ON {same} WHERE {update_if}"
-        try:
+        with self._view(rows) as view:
+            matches = f"SELECT 1 FROM {old} old JOIN {view} new ON {same} WHERE {update_if}"
             if update_if and self.exists(name) and not self.spark.sql(matches).isEmpty():
                 action = f"WHEN MATCHED AND {update_if} THEN UPDATE SET {update} {action}"
             statement = f"MERGE INTO {old} old USING {view} new ON {same} {action}"
             return self.change(name, lambda: self.spark.sql(statement).collect()[0][0])
-        finally:
-            self.spark.sql(f"DROP VIEW {view}")
 
     def run(self, name: str, statement: str, *values: str | date) -> list[Any]:
         """Run a statement that changes the table, if there is one. The first `{}` stands for
@@ -143,18 +140,32 @@ class Tables:
             f"`{column}` {kind} COMMENT {literal(comment)}"
             for column, (kind, comment) in schema.columns.items()
         )
-        partitions = f"PARTITIONED BY ({', '.join(schema.partitions)})" * bool(schema.partitions)
         namespace = self.sql_name(name).rpartition(".")[0]
         if self.workspace.catalog and not self.spark.catalog.databaseExists(namespace):
             self.spark.sql(f"CREATE SCHEMA IF NOT EXISTS {namespace}")
-        # Some platforms turn deletion vectors on, and then `deltalake` cannot read the table.
-        properties = "'delta.enableDeletionVectors' = 'false'"
-        if schema.ranged:
-            properties += f", 'delta.dataSkippingStatsColumns' = '{','.join(schema.ranged)}'"
         self.spark.sql(
-            f"CREATE TABLE IF NOT EXISTS {self.sql_name(name)} ({columns}) USING delta "
-            f"{partitions} COMMENT {literal(schema.comment)} TBLPROPERTIES ({properties})"
+            f"CREATE TABLE IF NOT EXISTS {self.sql_name(name)} ({columns}) {_clauses(schema)}"
         )
+
+    def recreate(self, name: str, where: str) -> None:
+        """In one commit, keep only the rows that match `where`, and the columns of the schema."""
+        schema = TABLES[name]
+        columns = [
+            F.col(column).alias(column, metadata={"comment": comment})
+            for column, (_, comment) in schema.columns.items()
+        ]
+        with self._view(self.read(name).where(where).select(columns)) as view:
+            statement = f"REPLACE TABLE {self.sql_name(name)} {_clauses(schema)} AS TABLE {view}"
+            self.change(name, lambda: self.spark.sql(statement))
+
+    @contextmanager
+    def _view(self, rows: DataFrame) -> Iterator[str]:
+        view = f"fum_{uuid.uuid4().hex}"
+        rows.createTempView(view)
+        try:
+            yield view
+        finally:
+            self.spark.sql(f"DROP VIEW {view}")
 
     def create_latest_lists(self, temporary: bool) -> None:
         """The `latest_lists` view. Only a catalog can keep it beyond the session."""
@@ -172,6 +183,17 @@ class Tables:
             f"FROM {self.sql_name('serving')} WHERE user_id IS NOT NULL) "
             f"LEFT JOIN {self.sql_name('articles')} USING (article_id)"
         )
+
+
+def _clauses(schema: Schema) -> str:
+    """What follows the columns in the statement that creates a table."""
+    partitions = f"PARTITIONED BY ({', '.join(schema.partitions)})" * bool(schema.partitions)
+    # Some platforms turn deletion vectors on, and then `deltalake` cannot read the table.
+    properties = "'delta.enableDeletionVectors' = 'false'"
+    if schema.ranged:
+        properties += f", 'delta.dataSkippingStatsColumns' = '{','.join(schema.ranged)}'"
+    comment = literal(schema.comment)
+    return f"USING delta {partitions} COMMENT {comment} TBLPROPERTIES ({properties})"
 
 
 def is_delta_table(workspace: Workspace, name: str) -> bool:

@@ -21,6 +21,7 @@ from pipelines.settings import Settings, fingerprint
 from pipelines.store import Store, unique_name
 from pipelines.tables import collect
 from pipelines.text_models import text_model
+from pipelines.threads import together
 from pipelines.times import DAY, cutoff_before, parse_time, show, show_duration
 from pipelines.workspace import Workspace
 
@@ -70,22 +71,32 @@ def prepare_tensors(
     labelled = labelled.where(F.col("shown_at") < fit_until)
     with stage("Counting article activity"):
         articles = _articles(store, inputs, settings, labelled, start, fit_until, folder)
-    if text is None:
-        texts = genre_texts(articles.toArrow().sort_by("article_id").to_pylist())
-        corpus = [" ".join(parts) for parts in zip(*texts.values(), strict=True)]
-        text = text_model(store.workspace, settings, corpus)
-    tokens_of(store, inputs.articles, text)
+
+    def write_tokens() -> Location:
+        chosen = text or text_model(store.workspace, settings, _corpus(articles))
+        tokens_of(store, inputs.articles, chosen)
+        write_articles(store, articles, folder, chosen, None)
+        return chosen
+
     with stage(f"Building examples from {clicks:,} clicks"):
-        write_articles(store, articles, folder, text, None)
-        examples_of(labelled, inputs, clicks, folder, settings).write.parquet(
-            (folder / "examples").for_spark
+        text, examples = together(
+            store.spark,
+            write_tokens,
+            lambda: store.stage(
+                examples_of(labelled, inputs, clicks, folder, settings), folder / "examples"
+            ),
         )
-        count = store.spark.read.parquet((folder / "examples").spark_pattern).count()
+        count = examples.count()
     if not count:
         raise FumError(f"no click before {show(until)} is on an article that has been ingested")
     about = {"text": text.name, "examples": count, "versions": inputs.versions}
     (folder / "tensors.json").write_json(about | {"fit_until": show(fit_until)})
     return Tensors(folder, text, count, fit_until, inputs.versions)
+
+
+def _corpus(articles: DataFrame) -> list[str]:
+    texts = genre_texts(articles.toArrow().sort_by("article_id").to_pylist())
+    return [" ".join(parts) for parts in zip(*texts.values(), strict=True)]
 
 
 def _split(
@@ -120,8 +131,10 @@ def _articles(
     published = inputs.articles.where(
         between("published_at", first - settings.candidates.max_age, end)
     )
-    clicks = inputs.clicks.withColumn("at", F.coalesce("clicked_at", "listed_at"))
-    earlier = clicks.where(F.col("at") < start).join(labelled, "user_id", "left_semi")
-    read = clicks.where(between("at", start, end)).unionByName(earlier)
+    reads = inputs.reads
+    earlier = reads.where(F.col("at") < start).join(labelled, "user_id", "left_semi")
+    read = reads.where(between("at", start, end)).unionByName(earlier)
     others = active.union(published.select("article_id"))
-    return needed_articles(store, inputs, read.select("article_id"), others)
+    return needed_articles(
+        store, inputs, read.select(F.explode("article_ids").alias("article_id")), others, folder
+    )

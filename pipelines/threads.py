@@ -14,6 +14,6 @@ def together(spark: SparkSession, *calls: Callable[[], Any]) -> list[Any]:
     The threads take the caller's job group and tags, so that cancelling a job reaches them.
     """
     inherit: Any = inheritable_thread_target  # once a call, or threads would share properties
-    with ThreadPoolExecutor(len(calls)) as pool:
+    with ThreadPoolExecutor(len(calls) or 1) as pool:
         futures = [pool.submit(inherit(spark)(call)) for call in calls]
     return [future.result() for future in futures]

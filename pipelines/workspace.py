@@ -11,7 +11,7 @@ from filelock import FileLock
 from pipelines.errors import FumError
 from pipelines.files import Location
 
-FORMAT = 1
+FORMAT = 2
 
 
 def on_databricks() -> bool:
@@ -57,6 +57,10 @@ class Workspace:
             self._read_marker()
             if not self.marker.exists():
                 self.marker.write_json(self.about)
+
+    def mark_current(self) -> None:
+        self.about["format"] = FORMAT
+        self.marker.write_json(self.about)
 
     def require(self) -> None:
         if not self.marker.exists():

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from pipelines.catalogues import needed_articles, write_activity, write_articles
 from pipelines.errors import FumError
 from pipelines.files import Location
-from pipelines.histories import with_histories
+from pipelines.histories import with_histories, with_keys
 from pipelines.inputs import Inputs, between
 from pipelines.lists.ranking import LISTS, POOLS, Order, describe_pools, rank
 from pipelines.models import Model
@@ -52,11 +52,10 @@ def draft_lists(
         raise FumError("candidates.only_listed is set, but no candidates table has been ingested")
     length, folder = settings.clicks_kept, store.folder()
     with stage("Building histories and article statistics"):
+        keyed = with_keys(with_histories(moments, inputs, length), inputs, cutoffs)
         rows, candidates = together(
             store.spark,
-            lambda: store.stage(
-                with_histories(moments, inputs, length, keyed=True).drop("history", "known_by")
-            ),
+            lambda: store.stage(keyed.drop("history", "known_by")),
             lambda: _write_candidates(store, inputs, settings, cutoffs, folder),
         )
         histories = rows.withColumn("history", F.slice("read", 1, length))
@@ -64,7 +63,7 @@ def draft_lists(
         keys = ["user_id", "history_key"]
         changed = histories.join(cache.select(keys), keys, "left_anti")
         read = changed.select(F.explode("history").alias("article_id"))
-        articles = needed_articles(store, inputs, read, candidates)
+        articles = needed_articles(store, inputs, read, candidates, folder)
     write_articles(store, articles, folder, model.text, model.folder)
 
     order = Order(folder, model.folder, settings, micros(max(cutoffs)))

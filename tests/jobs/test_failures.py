@@ -81,6 +81,7 @@ def test_jobs_killed_at_every_stage_end_with_the_tables_of_a_clean_run(new_job, 
         "articles": ["article_id"],
         "impressions": ["impression_id"],
         "clicks": ["user_id", "article_id", "origin"],
+        "undated_reads": ["user_id", "listed_at"],
     }
     for name, key in keys.items():
         pd.testing.assert_frame_equal(table(job, name, *key), table(scored, name, *key))

@@ -8,7 +8,7 @@ from pipelines.errors import FumError
 from tests.driving import table, utc, version, write
 
 NEWS = 'N1\tnews\tlocal\t"Quoted title\tAn abstract\t\t[{"Label": "Oslo", "WikidataId": "Q1"}]\t[]\nN-2\tsport\t\tSecond\t\t\t[]\t[]\n'
-TABLES = ("articles", "impressions", "clicks")
+TABLES = ("articles", "impressions", "clicks", "undated_reads")
 
 
 def test_mind_splits_merge_and_a_second_ingest_changes_nothing(new_job, tmp_path):
@@ -23,7 +23,7 @@ def test_mind_splits_merge_and_a_second_ingest_changes_nothing(new_job, tmp_path
         behaviors_tsv="1\tU1\t11/10/2019 9:00:00 AM\tN-2 N1\tN1 N-2\n",
     )
     summary = ingest(new_job, train + test)
-    assert [summary[key] for key in (*TABLES, "unknown_articles", "rejected")] == [2, 3, 4, 1, 0]
+    assert [summary[key] for key in (*TABLES, "unknown_articles", "rejected")] == [2, 3, 2, 1, 1, 0]
     article = table(new_job, "articles", "article_id").iloc[1]
     assert (article.title, article.abstract, article.entities[0]["label"]) == (
         "Edited title",
@@ -34,13 +34,30 @@ def test_mind_splits_merge_and_a_second_ingest_changes_nothing(new_job, tmp_path
     assert rows.shown_at[1] == utc("2019-11-09 13:05:58")
     assert [list(ids) for ids in rows.shown] == [["N-2"], ["N1", "N-2", "N9"], ["N1", "N-2"]]
     assert [ids if ids is None else list(ids) for ids in rows.clicked] == [["N-2"], ["N1"], None]
-    undated = table(new_job, "clicks", "position").query("origin == 'history'")
-    assert list(undated.article_id) == ["N-2", "N1"]
-    assert undated.clicked_at.isna().all()
+    (undated,) = table(new_job, "undated_reads").itertuples()
+    assert (list(undated.article_ids), undated.listed_at) == (["N-2", "N1"], rows.shown_at[1])
 
     before = [version(new_job, name) for name in TABLES]
-    assert [ingest(new_job, test)[name] for name in TABLES] == [0, 0, 0]
+    assert [ingest(new_job, test)[name] for name in TABLES] == [0, 0, 0, 0]
     assert [version(new_job, name) for name in TABLES] == before
+
+
+def test_a_sliding_history_is_stored_once_and_a_late_row_dates_its_reads_earlier(new_job, tmp_path):
+    def stored_after(*listings):
+        rows = "".join(
+            f"{n}\tU1\t11/{day}/2019 1:00:00 PM\t{history}\tN1-1 N-2-0\n"
+            for n, (day, history) in enumerate(listings)
+        )
+        job = new_job.changed({"source.max_unknown_share": 1})
+        ingest(job, write(tmp_path / "log", news_tsv=NEWS, behaviors_tsv=rows))
+        stored = table(job, "undated_reads", "listed_at", "position").itertuples()
+        return [(row.listed_at.day, "".join(row.article_ids)) for row in stored]
+
+    first = [(2, "bc"), (3, "d")]
+    assert stored_after((3, "c d"), (2, "c b c"), (4, "c d")) == first
+    later = [*first, (3, "a"), (5, "e")]
+    assert stored_after((3, "d a"), (5, "d a e"), (2, "c b c")) == later
+    assert stored_after((1, "b")) == [(1, "b"), *later]
 
 
 def test_bad_rows_are_set_aside_or_fail_the_job_before_it_writes(new_job, tmp_path):

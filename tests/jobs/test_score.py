@@ -17,7 +17,9 @@ def test_lists_are_whole_ordered_fresh_and_unread(scored):
     rows, clicks = lists(scored, NOON), table(scored, "clicks")
     assert rows.groupby("user_id")["rank"].apply(list).tolist() == [list(range(1, 13))] * 100
     assert rows.equals(rows.sort_values(["user_id", "score", "article_id"], ascending=[1, 0, 1]))
-    read = clicks[~(clicks.clicked_at >= utc(NOON))]
+    undated = table(scored, "undated_reads").explode("article_ids")
+    undated = undated.rename(columns={"article_ids": "article_id"})
+    read = pd.concat([clicks[clicks.clicked_at < utc(NOON)], undated])
     assert rows.merge(read, on=["user_id", "article_id"]).empty
     shown = table(scored, "impressions").explode("shown")
     recent = shown[shown.shown_at.between(utc("2024-03-02T12:00"), utc(NOON), "left")]

@@ -1,10 +1,19 @@
 import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fum_model.rows import padded
 from pipelines import arrays
+
+
+@pytest.mark.parametrize("shape", [(3, 2), (3, 0), (0, 2)])
+def test_rows_of_a_matrix_come_back_from_bytes(shape):
+    matrix = np.random.default_rng(0).random(shape[::-1], np.float32).T
+    stored, rows = arrays.to_bytes(matrix), np.arange(shape[0])[::-1]
+    assert stored.to_pylist() == [row.tobytes() for row in matrix]
+    assert arrays.from_bytes(stored, np.float32, rows).tolist() == matrix[rows].tolist()
 
 
 @settings(derandomize=True, deadline=None)

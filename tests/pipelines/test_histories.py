@@ -1,13 +1,20 @@
 import random
 from datetime import timedelta
+from itertools import chain
 
 import pytest
 from pyspark.sql import functions as F
 
 from pipelines.activity import count_activity
 from pipelines.audience import sample_readers
-from pipelines.histories import active_users, at_cutoff, impressions_with_histories, with_histories
-from pipelines.inputs import Inputs, readable_articles, text_key
+from pipelines.histories import (
+    active_users,
+    at_cutoff,
+    impressions_with_histories,
+    with_histories,
+    with_keys,
+)
+from pipelines.inputs import EVENTS, Inputs, readable_articles, text_key
 from pipelines.settings import Candidates, Settings
 from pipelines.tables import collect
 from pipelines.times import micros, parse_time
@@ -17,8 +24,12 @@ CUTOFF = parse_time("2024-03-01T10:00")
 JUST_BEFORE = CUTOFF - timedelta(microseconds=1)
 
 
-def click(article, at=None, origin="impression", **more):
+def click(article, at, origin="impression", **more):
     return {"user_id": "u", "article_id": article, "clicked_at": at, "origin": origin} | more
+
+
+def listed(user, at, *articles):
+    return {"user_id": user, "listed_at": at, "position": 0, "article_ids": list(articles)}
 
 
 def shown(user, at, *articles):
@@ -28,10 +39,8 @@ def shown(user, at, *articles):
 @pytest.fixture
 def inputs(store):
     frame = store.tables.frame
+    undated = [listed("u", CUTOFF - HOUR, "a", "stray", "b"), listed("u", CUTOFF + HOUR / 2, "f")]
     clicks = [
-        click("b", None, "history", position=1, listed_at=CUTOFF - HOUR),
-        click("a", None, "history", position=0, listed_at=CUTOFF - HOUR),
-        click("f", None, "history", position=2, listed_at=CUTOFF + HOUR / 2),
         click("c", CUTOFF - 3 * HOUR),
         click("d", CUTOFF - 2 * HOUR),
         click("c", JUST_BEFORE, "history"),
@@ -45,7 +54,8 @@ def inputs(store):
         shown("gone", CUTOFF - 50 * HOUR, "a"),
     ]
     articles = readable_articles(frame("articles", [{"article_id": a} for a in "abcdef"]), None)
-    return Inputs(articles, frame("impressions", impressions), frame("clicks", clicks), None, {})
+    events = map(frame, EVENTS, (impressions, clicks, undated))
+    return Inputs(articles, *events, None, {})
 
 
 def test_a_history_is_distinct_newest_first_and_strictly_before_the_cutoff(spark, inputs):
@@ -58,30 +68,46 @@ def test_a_history_is_distinct_newest_first_and_strictly_before_the_cutoff(spark
 
 def test_histories_of_random_clicks_are_those_that_a_plain_loop_finds(store, inputs):
     rng, times = random.Random(0), [CUTOFF + n * HOUR for n in range(4)]
+    users, frame = [f"u{n}" for n in range(30)], store.tables.frame
     clicks = [
-        {"user_id": f"u{rng.randrange(30)}", "article_id": rng.choice("abcdefx")}
-        | {"position": rng.randrange(2), rng.choice(["clicked_at", "listed_at"]): rng.choice(times)}
-        for _ in range(200)
+        click(rng.choice("abcdefx"), rng.choice(times), user_id=user, position=rng.randrange(2))
+        for user in rng.choices(users, k=80)
     ]
-    inputs.clicks = store.tables.frame("clicks", clicks)
-    moments = [shown(f"u{n}", at) for n in range(31) for at in times]
-    moments = store.tables.frame("impressions", moments).selectExpr(
-        "user_id", "shown_at as_of", "shown_at known_by"
-    )
-    rows = collect(with_histories(moments, inputs, 3, keyed=True))
+    undated = [
+        listed(user, rng.choice(times), *rng.sample("abcdefx", 3)) | {"position": n}
+        for n, user in enumerate(rng.choices(users, k=50))
+    ]
+    inputs.clicks, inputs.undated = frame("clicks", clicks), frame("undated_reads", undated)
+    moments = frame("impressions", [shown(user, at) for user in [*users, "none"] for at in times])
+    moments = moments.selectExpr("user_id", "shown_at as_of", "shown_at known_by")
+    rows = collect(with_histories(moments, inputs, 3))
     assert len(rows) == 31 * 4
-    keys = {}
     for row in rows:
-        own = [c for c in clicks if c["user_id"] == row["user_id"] and c["article_id"] != "x"]
-        seen = [
-            ("clicked_at" in c, at, c["position"], c["article_id"])
-            for c in own
-            if (at := c.get("clicked_at") or c["listed_at"]) < row["as_of"]
-            or c.get("listed_at") == row["known_by"]
-        ]
-        assert row["read"] == list(dict.fromkeys(c[3] for c in sorted(seen, reverse=True)))
-        assert keys.setdefault(row["history_key"], row["history"]) == row["read"][:3]
-    assert len(keys) == len({tuple(row["history"]) for row in rows})
+        user, at = row["user_id"], row["as_of"]
+        lists = sorted(undated, key=lambda r: r["listed_at"])
+        lists = [r["article_ids"] for r in lists if r["user_id"] == user and r["listed_at"] <= at]
+        dated = sorted(
+            (c["clicked_at"], c["position"], c["article_id"])
+            for c in clicks
+            if c["user_id"] == user and c["clicked_at"] < at
+        )
+        seen = [*dict.fromkeys(chain(*lists)), *(c[2] for c in dated)]
+        assert row["read"] == [a for a in dict.fromkeys(reversed(seen)) if a != "x"]
+        assert row["history"] == row["read"][:3]
+
+
+def test_a_key_changes_with_a_click_or_with_the_text_of_something_read(store, inputs):
+    def keys(cutoffs, edited=None):
+        rows = [{"article_id": a, "title": "new" * (a == edited)} for a in "abcdef"]
+        inputs.articles = readable_articles(store.tables.frame("articles", rows), None)
+        moments = active_users(inputs, cutoffs, 48 * HOUR).where("user_id = 'u'")
+        keyed = with_keys(with_histories(moments, inputs, 3), inputs, cutoffs)
+        return [row.history_key for row in keyed.orderBy("as_of").collect()]
+
+    first, second, third = keys([CUTOFF, CUTOFF + HOUR, CUTOFF + 2 * HOUR])
+    assert first != second == third
+    assert keys([CUTOFF]) == keys([CUTOFF], "e") == [first]  # which is read only later
+    assert len({first, *keys([CUTOFF], "b"), *keys([CUTOFF], "c")}) == 3  # c is read twice
 
 
 @pytest.mark.parametrize(("frozen", "expected"), [(False, list("cdfba")), (True, list("cfba"))])
