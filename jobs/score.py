@@ -114,12 +114,8 @@ def _write(
 ) -> None:
     """The last of `cutoffs` is also published, unless a later one already is."""
     with stage(f"Writing {rows:,} rows"), store.workspace.lock(f"lists-{variant}"):
+        publishing.write_lists(store, drafts, model, cutoffs, variant, rows)
         last = max(cutoffs)
-        published, _ = together(
-            store.spark,
-            lambda: publishing.published_cutoff(store.tables, variant),
-            lambda: publishing.write_lists(store, drafts, model, cutoffs, variant, rows),
-        )
-        if (published or last) <= last:
+        if (publishing.published_cutoff(store.tables, variant) or last) <= last:
             lists = drafts.lists.where(F.col("as_of") == last)
             publishing.publish(store.tables, lists, last, variant, model.version)

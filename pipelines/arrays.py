@@ -52,11 +52,10 @@ def to_bytes(matrix: NDArray[Any]) -> pa.Array:
 
 
 def from_bytes(
-    values: pa.Array | pa.ChunkedArray, dtype: DTypeLike, rows: Ints | None = None
+    values: pa.Array | NDArray[np.object_], dtype: DTypeLike, rows: Ints | None = None
 ) -> NDArray[Any]:
     """The matrix that `to_bytes` was given, or these `rows` of it."""
-    parts = values.to_numpy(zero_copy_only=False)
-    parts = parts if rows is None else parts[rows]
+    parts = np.asarray(values) if rows is None else np.asarray(values)[rows]
     flat = np.frombuffer(bytearray().join(parts), dtype)
     return flat.reshape(len(parts), len(flat) // max(1, len(parts)))
 

@@ -40,7 +40,7 @@ def sample_readers(
     )
     users = F.broadcast(moments.select("user_id"))
     clicks, undated = (
-        reads.join(users, "user_id", "left_semi") for reads in (inputs.clicks, inputs.undated)
+        rows.join(users, "user_id", "left_semi") for rows in (inputs.clicks, inputs.undated)
     )
     return with_histories(moments, replace(inputs, clicks=clicks, undated=undated), reads).select(
         F.inline("sampled"), (F.unix_micros("as_of") + BUCKET).alias("bucket"), "history"

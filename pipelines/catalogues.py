@@ -20,6 +20,7 @@ from pipelines import arrays
 from pipelines.activity import count_activity
 from pipelines.audience import sample_readers
 from pipelines.encoding import summaries_of, tokens_of
+from pipelines.errors import FumError
 from pipelines.files import Location
 from pipelines.inputs import Inputs, id_hash
 from pipelines.models import load_model
@@ -79,6 +80,11 @@ def write_articles(
         keys = F.broadcast(articles.select("text_key"))
         parts["summaries"] = summaries_of(store, rows, model).join(keys, "text_key", "left_semi")
     together(store.spark, *(partial(store.stage, parts[name], folder / name) for name in parts))
+    needed = (folder / "needed").read_parquet(["text_key"])["text_key"]
+    for name in parts:  # without an article, the others would be numbered wrongly
+        written = (folder / name).read_parquet(["text_key"])["text_key"]
+        if pc.index_in(needed, written).null_count:
+            raise FumError("another job deleted cached articles that this one needs; run it again")
 
 
 @dataclass

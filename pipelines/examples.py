@@ -47,10 +47,9 @@ def read_examples(
     with closing(read_shard(folder, rank, ranks, seed)) as groups:
         for group in groups:
             histories = group["history"]
-            skipped = np.frombuffer(bytearray().join(group["skipped"]), np.int32)
             yield group | {
                 "history": padded(arrays.bytes_to_pairs(histories), len(histories)),
-                "skipped": skipped.reshape(-1, SKIPPED),
+                "skipped": arrays.from_bytes(group["skipped"], np.int32),
             }
 
 

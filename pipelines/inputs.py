@@ -58,7 +58,7 @@ def between(column: str, start: datetime, end: datetime) -> Column:
 
 
 def id_hash() -> Column:
-    """Of `article_id`. Spark groups and looks up a number in half the time of a string."""
+    """Of `article_id`. Spark groups and looks up a number faster than a string."""
     return F.xxhash64("article_id")
 
 

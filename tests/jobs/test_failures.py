@@ -12,6 +12,8 @@ from jobs.backfill import backfill
 from jobs.cli import main
 from jobs.ingest import ingest
 from jobs.score import score
+from pipelines import catalogues
+from pipelines.errors import FumError
 from tests.driving import (
     LAST_DAY,
     NOON,
@@ -40,6 +42,15 @@ def kill_when(pattern, job, *arguments):
 def assert_no_half_list(job):
     if (job.workspace.tables / f"recommendations/_delta_log/{0:020}.json").exists():
         assert len(table(job, "recommendations")) in (0, 1200)
+
+
+@pytest.mark.parametrize("cache", ["tokens_of", "summaries_of"])
+def test_a_job_stops_if_an_article_leaves_a_cache_under_it(job, cache, monkeypatch):
+    whole = getattr(catalogues, cache)
+    monkeypatch.setattr(catalogues, cache, lambda *args: whole(*args).where("text_key % 9 != 0"))
+    with pytest.raises(FumError, match="run it again"):
+        score(job, NOON)
+    assert not (job.workspace.tables / "recommendations").exists()
 
 
 @pytest.mark.slow
