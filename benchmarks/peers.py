@@ -5,7 +5,7 @@
 """The news models of Microsoft's `recommenders`, the models alone, at their papers' sizes.
 
 Run by `uv run --script`, as they need an environment of their own. They are dense and padded,
-so random ids cost what real ones do.
+so their inputs can be random.
 """
 
 import json
@@ -42,12 +42,20 @@ SIZES = {
 }
 
 
+def _ids(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Words by Zipf's law. NAML's user encoder takes an article's two labels after its words."""
+    ids = (WORDS ** rng.random(shape)).astype(np.int64)
+    if shape[-1] not in (SIZES["title_size"], SIZES["body_size"]):
+        ids[..., -2:] %= LABELS
+    return ids
+
+
 def best_rate(network: Any, step: Callable[[list[np.ndarray]], Any]) -> float:
     """Rows a second, at whichever batch size is fastest."""
     rng = np.random.default_rng(0)
 
     def rate(batch: int) -> float:
-        inputs = [rng.integers(1, LABELS, (batch, *x.shape[1:])) for x in network.inputs]
+        inputs = [_ids(rng, (batch, *x.shape[1:])) for x in network.inputs]
         return batch / statistics.median(
             timeit.repeat(lambda: step(inputs), number=1, repeat=4)[1:]
         )

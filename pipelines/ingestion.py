@@ -94,6 +94,7 @@ def _merge_events(
         return counts
     arriving = reduce(DataFrame.union, clicks)
     if runs.any_written(tables):
+        listed = None if listed is None else store.hold(listed)
         counts["cutoffs_outdated"] = _mark_outdated(tables, arriving, changed, listed)
     if changed is not None and "dropped" in changed.columns:
         dropped = _logged_clicks(changed.withColumn("clicked", F.col("dropped")))

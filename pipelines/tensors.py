@@ -20,7 +20,7 @@ from pipelines.progress import stage
 from pipelines.settings import Settings, fingerprint
 from pipelines.store import Store, unique_name
 from pipelines.tables import collect
-from pipelines.text_models import text_model
+from pipelines.text_models import check_within_reach, text_model
 from pipelines.threads import together
 from pipelines.times import DAY, cutoff_before, parse_time, show, show_duration
 from pipelines.workspace import Workspace
@@ -65,6 +65,8 @@ def prepare_tensors(
         if folder.name.endswith(key) and (found := Tensors.stored(store.workspace, folder.name)):
             return found
 
+    if not text:
+        check_within_reach(settings.text.model)
     folder = store.workspace.tensors / f"{unique_name()}-{key}"
     labelled = inputs.shown_between(until - train.window, until).where(F.array_size("clicked") > 0)
     start, fit_until, clicks = _split(labelled, until, settings)

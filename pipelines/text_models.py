@@ -29,6 +29,12 @@ Vectors = NDArray[np.float32]
 Build = Callable[[Path], tuple[Tokenizer, Vectors, int]]  # also gives the sentence width
 
 
+def check_within_reach(name: str) -> None:
+    """Fail now if `text_model` would not find this `text.model`."""
+    if name != "corpus" and not os.path.isfile(name):
+        tokenizer_file(ENGLISH if name == "auto" else name)
+
+
 def text_model(workspace: Workspace, settings: Settings, corpus: Sequence[str]) -> Location:
     """The folder of the text model for these settings and training texts, built if need be."""
     text = settings.text

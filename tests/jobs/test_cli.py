@@ -1,5 +1,6 @@
 """Mistakes, called as a Databricks wheel task calls: no arguments, `--name=value` in sys.argv."""
 
+import json
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import pytest
 
 from jobs.cli import main
 from jobs.job import Job
-from tests.driving import start
+from tests.driving import NOON, start
 
 
 @pytest.fixture
@@ -81,6 +82,9 @@ def test_help_imports_nothing_heavy():
     assert not {"torch", "pyspark", "mlflow", "numpy", "pydantic"} & set(imported)
 
 
-def test_the_driver_of_a_scoring_job_leaves_pytorch_to_the_workers():
-    script = "import sys, jobs.backfill, jobs.evaluate, jobs.score; print(*sys.modules)"
-    assert "torch" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
+def test_the_driver_of_a_scoring_job_leaves_pytorch_to_the_workers(job):
+    options = {"workspace": job.workspace.root, "env": {"PYTHONPROFILEIMPORTTIME": "1"}}
+    process = start("score", f"--as-of={NOON}", **options)
+    out, imports = process.communicate()
+    assert json.loads(out)["users_encoded"] == 100
+    assert {"torch", "pyspark"} & set(imports.split()) == {"pyspark"}

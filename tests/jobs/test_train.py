@@ -79,6 +79,13 @@ def test_a_loss_that_is_not_finite_fails_the_job(job):
     assert "failed" in set(table(job, "runs").outcome)
 
 
+def test_a_missing_text_model_is_reported_before_any_tensor_is_built(job, tmp_path):
+    before = job.workspace.tensors.children()
+    with pytest.raises(FumError, match="is not a GloVe file"):
+        train(job.changed({"text.model": str(tmp_path / "glove.txt")}), LAST_DAY)
+    assert job.workspace.tensors.children() == before
+
+
 def test_predictions_cover_unlabelled_impressions_and_unknown_articles(job, tmp_path):
     rows = (
         "10\treader-1\t3/5/2024 1:00:00 AM\t\tnowhere space-d4n2 money-d4n3\n"
