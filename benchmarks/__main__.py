@@ -2,6 +2,8 @@
 
 import argparse
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ FEW_STEPS = "--set=train.validation_share=0 --set=train.max_steps="
 # Embedding is never timed, so it is left to a faster encoder whose vectors are as wide.
 TEXT = "--set=text.model=sentence-transformers/all-MiniLM-L6-v2"
 WEEK = "--set=candidates.max_age=7d"
-PARTS = ("encode", "score", "train", "ingest", "scale", "extremes", "commands", "peers")
+PARTS = ("encode", "score", "train", "ingest", "scale", "extremes", "commands", "peers", "gpu")
 
 
 class Bench:
@@ -128,6 +130,10 @@ class Bench:
             print(
                 f"{name}: {rates['users']:.0f} users/s, {rates['clicks']:.1f} clicks/s", flush=True
             )
+
+    def gpu(self) -> None:
+        logs = self.log(200_000), self.log(8_000, 3)
+        subprocess.run([sys.executable, "-m", "benchmarks.gpu", *logs], check=True)
 
 
 def show(title: str, result: dict[str, Any], rate: float = 0, baseline: float = 0) -> None:

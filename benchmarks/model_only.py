@@ -8,6 +8,7 @@ import json
 import multiprocessing
 import os
 import time
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -29,27 +30,34 @@ from pipelines.text_models import ENGLISH, tokenizer_file
 HISTORY = 50
 
 
+def _news(log: Path) -> list[list[str]]:
+    return [line.split("\t") for line in (log / "news.tsv").read_text("utf8").split("\n") if line]
+
+
+def article_numbers(log: Path) -> dict[str, int]:
+    return {row[0]: n for n, row in enumerate(_news(log))}
+
+
 def read_log(log: Path, users: int | None) -> tuple[np.ndarray, np.ndarray]:
-    rows = [line.split("\t") for line in (log / "news.tsv").read_text("utf8").split("\n") if line]
+    """The tokens of each article, and the history of each impression."""
     articles = [
         dict(zip(("category", "subcategory", "title", "abstract"), row[1:], strict=False))
         | {"entities": [entity["Label"] for entity in json.loads(row[6])]}
-        for row in rows
+        for row in _news(log)
     ]
     with TemporaryDirectory() as folder:
         tokenizer = json.loads(tokenizer_file(ENGLISH).read_bytes()) | {"padding": None}
         Path(folder, "tokenizer.json").write_text(json.dumps(tokenizer))
         Path(folder, "text.json").write_text(json.dumps({"lengths": LENGTHS}))
         tokens = TextModel(Path(folder)).tokens(genre_texts(articles))
-    number = {row[0]: n for n, row in enumerate(rows)}
+    number = article_numbers(log)
     with (log / "behaviors.tsv").open() as lines:
         reads = [[number[a] for a in line.split("\t")[3].split()] for line in islice(lines, users)]
     return tokens, np.array([(read[::-1] + [-1] * HISTORY)[:HISTORY] for read in reads])
 
 
-def _model() -> Recommender:
+def paper_model() -> Recommender:
     hardware.reuse_freed_memory()
-    torch.set_num_threads(1)
     torch.manual_seed(0)
     shape = Shape(
         vocabulary=30_523,
@@ -64,29 +72,39 @@ def _model() -> Recommender:
     return model.to(hardware.best_device())
 
 
-def _summarize(tokens: np.ndarray) -> np.ndarray:
-    return summarize(_model(), tokens)
+def catalogue_of(tokens: np.ndarray) -> Catalogue:
+    return Catalogue(tokens, np.zeros((len(tokens), 0), np.float16), Timeline.empty(len(tokens)))
 
 
-def _encode(tokens: np.ndarray, summaries: np.ndarray, histories: np.ndarray) -> int:
-    catalogue = Catalogue(
-        tokens, np.zeros((len(tokens), 0), np.float16), Timeline.empty(len(tokens))
-    )
-    ranker = Ranker(_model(), catalogue, summaries)
+def only_read(tokens: np.ndarray, histories: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Without the articles that no history holds."""
+    read = np.unique(histories[histories >= 0])
+    return tokens[read], np.where(histories < 0, -1, read.searchsorted(histories))
+
+
+_own_model = cache(paper_model)
+
+
+def summarize_share(tokens: np.ndarray) -> np.ndarray:
+    return summarize(_own_model(), tokens)
+
+
+def encode_share(tokens: np.ndarray, summaries: np.ndarray, histories: np.ndarray) -> int:
+    """In batches of the size that Spark hands to a worker."""
+    ranker = Ranker(_own_model(), catalogue_of(tokens), summaries)
     parts = np.array_split(histories, len(histories) // 10_000 + 1)
     return sum(len(ranker.users(part).cpu()) for part in parts)
 
 
 def users_per_second(tokens: np.ndarray, histories: np.ndarray, processes: int) -> float:
     """One thread in each process, as Spark runs it, with the work on the articles read."""
-    read = np.unique(histories[histories >= 0])
-    tokens, histories = tokens[read], np.where(histories < 0, -1, read.searchsorted(histories))
-    with multiprocessing.get_context("spawn").Pool(processes) as pool:
-        pool.map(_summarize, [tokens[:1]] * processes, 1)  # imports
+    tokens, histories = only_read(tokens, histories)
+    with multiprocessing.get_context("spawn").Pool(processes, torch.set_num_threads, [1]) as pool:
+        pool.map(summarize_share, [tokens[:1]] * processes, 1)  # imports
         began = time.perf_counter()
-        summaries = np.vstack(pool.map(_summarize, np.array_split(tokens, processes)))
+        summaries = np.vstack(pool.map(summarize_share, np.array_split(tokens, processes)))
         shares = [(tokens, summaries, part) for part in np.array_split(histories, processes)]
-        return sum(pool.starmap(_encode, shares)) / (time.perf_counter() - began)
+        return sum(pool.starmap(encode_share, shares)) / (time.perf_counter() - began)
 
 
 def main() -> None:
@@ -95,13 +113,13 @@ def main() -> None:
     parser.add_argument("--encode", action="store_true", help="also encode all the log's users")
     args = parser.parse_args()
     device = hardware.best_device()
-    on_gpu = device.type == "cuda"
     tokens, histories = read_log(args.log, None if args.encode else 2000)
     tensors = (torch.tensor(array, device=device) for array in (tokens, histories[:2000]))
-    users, clicks = textbook_rates(*tensors, batch=128 if on_gpu else 2)
+    users, clicks = textbook_rates(*tensors, batch=2 if device.type == "cpu" else 128)
     rates = {"textbook_users": users, "textbook_clicks": clicks}
     if args.encode:
-        rates["users"] = users_per_second(tokens, histories, 1 if on_gpu else os.cpu_count() or 1)
+        processes = (os.cpu_count() or 1) if device.type == "cpu" else 1
+        rates["users"] = users_per_second(tokens, histories, processes)
     print(json.dumps(rates))
 
 

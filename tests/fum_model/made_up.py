@@ -13,6 +13,15 @@ from fum_model.timeline import HOUR, NEVER, Activity, Timeline
 SHAPE = Shape(
     vocabulary=40, word_width=12, sentence_width=6, lengths=(2, 5, 7, 3), history=6, long_history=9
 )
+PAPER_SHAPE = Shape(
+    vocabulary=300,
+    word_width=300,
+    sentence_width=0,
+    lengths=(4, 30, 50, 10),
+    history=50,
+    long_history=50,
+)
+PAPER_SIZES = {"heads": 20, "head_width": 20, "pool_width": 200, "tag_width": 20}
 PLAIN = {"similarity": False, "statistics": False, "share_words": False}
 ARTICLES = 30
 

@@ -2,21 +2,18 @@ import numpy as np
 import pytest
 import torch
 
-from fum_model.config import FitConfig, Shape
-from fum_model.hardware import best_device
+from fum_model.config import FitConfig
 from fum_model.objective import Objective
 from tests.fum_model import oracle
-from tests.fum_model.made_up import PLAIN, catalogue_of, examples_of, model_of, ranker_of
-
-PAPER_SHAPE = Shape(
-    vocabulary=300,
-    word_width=300,
-    sentence_width=0,
-    lengths=(4, 30, 50, 10),
-    history=50,
-    long_history=50,
+from tests.fum_model.made_up import (
+    PAPER_SHAPE,
+    PAPER_SIZES,
+    PLAIN,
+    catalogue_of,
+    examples_of,
+    model_of,
+    ranker_of,
 )
-PAPER_SIZES = {"heads": 20, "head_width": 20, "pool_width": 200, "tag_width": 20}
 
 
 def close(actual, expected):
@@ -78,26 +75,11 @@ def test_the_convolution_equals_a_dense_one():
             close(actual, oracle.att(layer.pool, mixed))
 
 
-def objective_of(model, catalogue):
-    return Objective(model, catalogue, model.describe(catalogue), FitConfig(), 9)
-
-
 def test_bf16_stays_close_to_float32():
     rng = np.random.default_rng(0)
-    objective, batch = objective_of(model_of(), catalogue_of(rng)), examples_of(rng, 9)
+    model, catalogue, batch = model_of(), catalogue_of(rng), examples_of(rng, 9)
+    objective = Objective(model, catalogue, model.describe(catalogue), FitConfig(), 9)
     with torch.autocast("cpu", torch.bfloat16):
         rough = objective(batch)
     rough.sum().backward()
     torch.testing.assert_close(rough, objective(batch), atol=0.1, rtol=0.05)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_agrees_with_the_cpu():
-    rng = np.random.default_rng(0)
-    model, catalogue, batch = model_of(), catalogue_of(rng), examples_of(rng, 9)
-    users = ranker_of(model, catalogue).users(batch["history"])
-    loss = objective_of(model, catalogue)(batch)
-    model.to(best_device())
-    close(objective_of(model, catalogue)(batch).cpu(), loss)
-    in_bf16 = ranker_of(model, catalogue).users(batch["history"]).cpu()
-    torch.testing.assert_close(in_bf16, users, atol=0.05, rtol=0.05)
