@@ -58,7 +58,7 @@ class FitConfig(Section):
     learning_rate: float = Field(1e-3, gt=0, description="Adam's rate for the whole model.")
     head_learning_rate: float = Field(1e-2, gt=0, description="Adam's rate in those first passes.")
     decay: bool = Field(True, description="Lower the rates linearly to zero.")
-    loss: Literal["softmax", "bpr"] = Field("softmax", description="The ranking loss.")
+    loss: Literal["auc", "softmax", "bpr"] = Field("auc", description="The ranking loss.")
     negatives: int = Field(20, gt=0, le=20, description="Skipped articles set against a click.")
     pool_negatives: int = Field(
         16, ge=0, description="Candidates set against it, to learn exposure."

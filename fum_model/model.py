@@ -43,6 +43,7 @@ class Frozen(NamedTuple):
 
     has_text: Tensor  # with one more place, false, for the padding -1
     meanings: Tensor  # [articles, the similarity's width or 0]
+    marks: Tensor  # [articles, the commonest topic words or 0]
     timeline: Timeline
     audience: Audience | None = None
 
@@ -83,7 +84,7 @@ class Recommender(nn.Module):
         self.width = config.width if self.news else 0
         self.dropout = Dropout(config.dropout)
         self.similarity = Similarity(shape) if config.similarity else None
-        self.statistics = Statistics() if config.statistics else None
+        self.statistics = Statistics(config.audience) if config.statistics else None
         # Beside sentence vectors, FUM's part starts at nothing, so training begins from those.
         # Without them it is the only part that reads a title, and starts at full strength.
         start = torch.full((self.width,), 0.0 if shape.sentence_width else 1 / GAIN_PACE)
@@ -105,11 +106,13 @@ class Recommender(nn.Module):
             for array in (catalogue.tokens, catalogue.sentences)
         )
         has_text, readers = self.has_text(tokens), catalogue.readers
-        meanings, audience = self.words.weight.new_zeros(len(tokens), 0), None
+        meanings = marks = self.words.weight.new_zeros(len(tokens), 0)
+        audience = None
         if self.similarity:
             parts = tokens.split(DESCRIBED_AT_ONCE), sentences.split(DESCRIBED_AT_ONCE)
             meanings = torch.cat(list(map(self.similarity.articles, *parts)))
         if self.similarity and self.config.audience:
+            marks = torch.cat(list(map(self.similarity.marks, tokens.split(DESCRIBED_AT_ONCE))))
             tastes = [
                 self.similarity.as_article(
                     meanings, *usable_clicks(has_text, part.to(tokens.device).long())
@@ -117,7 +120,7 @@ class Recommender(nn.Module):
                 for part in torch.as_tensor(readers.histories).split(DESCRIBED_AT_ONCE)
             ]
             audience = Audience(readers, torch.cat(tastes).cpu().numpy())
-        return Frozen(has_text, meanings, catalogue.timeline, audience)
+        return Frozen(has_text, meanings, marks, catalogue.timeline, audience)
 
     def has_text(self, tokens: Tensor) -> Tensor:
         return F.pad(self.words.real(tokens).any(1), (0, 1))
@@ -150,23 +153,28 @@ class Recommender(nn.Module):
         parts += [self.statistics(users)] if self.statistics else []
         return torch.cat(parts, 1)
 
-    def content_vectors(self, summaries: Tensor, meanings: Tensor) -> Tensor:
-        """The part of the article vectors that no cut-off changes."""
+    def news_vectors(self, summaries: Tensor) -> Tensor:
+        """FUM's part of the article vectors."""
         news = summaries[:, : self.width]
-        if self.gain is None:
-            return news
-        return torch.cat([news * self.gain * GAIN_PACE, meanings], 1)
+        return news if self.gain is None else news * self.gain * GAIN_PACE
 
-    def article_vectors(self, content: Tensor, features: Tensor, pool: bool) -> Tensor:
-        """`features` are from `Frozen.features`."""
+    def measures(self, meanings: Tensor, features: Tensor) -> Tensor:
+        """What the statistics' networks read of `Frozen.features`."""
+        counts, tastes = features.tensor_split([FEATURES], -1)
+        if self.similarity and self.config.audience:
+            return torch.cat([counts, self.similarity.agreements(meanings, tastes)], -1)
+        return counts
+
+    def standing(self, frozen: Frozen, articles: Tensor, features: Tensor, pool: bool) -> Tensor:
+        """The rest of the article vectors, from `Frozen.features` at a cut-off."""
+        meanings = frozen.meanings[articles]
         if not self.statistics:
-            return content
-        numbers, trust = self.statistics.articles(features[..., :FEATURES], pool)
-        if not self.config.audience:
-            return torch.cat([content, numbers], -1)
-        tastes = features[..., FEATURES:]
-        news, meanings = content.tensor_split([-tastes.shape[-1]], -1)
-        return torch.cat([news, trust[..., :1] * meanings + trust[..., 1:] * tastes, numbers], -1)
+            return meanings
+        measures = self.measures(meanings, features)
+        numbers, trust = self.statistics.articles(measures, frozen.marks[articles], pool)
+        if self.config.audience:
+            meanings = trust[..., :1] * meanings + trust[..., 1:] * features[..., FEATURES:]
+        return torch.cat([meanings, numbers], -1)
 
     def penalty(self) -> Tensor:
         """A normal prior on the weights that a small log would overfit, against the summed loss."""

@@ -34,26 +34,23 @@ class Objective(nn.Module):
 
     def forward(self, batch: Examples) -> Tensor:
         """The loss of each click."""
-        model, tensor, meanings = self.model, self.tensor, self.frozen.meanings
+        model, tensor = self.model, self.tensor
         histories, as_of = tensor(batch["history"]).long(), batch["as_of"]
         shown = np.column_stack([batch["clicked"], batch["skipped"]])
-        users, content = model.taste(self.frozen, histories), meanings[tensor(shown)]
+        tastes = model.taste(self.frozen, histories)
+        scores = self._head_scores(tastes, shown, as_of, pool=False)
         if not self.heads_only:
-            interest, content = self._encode(batch["history"][:, : model.shape.history], shown)
-            users = torch.cat([interest, users], 1)
-
-        scores = self._scores(users, content, shown, as_of, pool=False)
+            scores = scores + self._fum_scores(batch["history"][:, : model.shape.history], shown)
         if model.statistics:
             scores = scores + model.statistics.if_read(histories, tensor(shown))
         loss = self.loss(scores, tensor(shown >= 0)) + model.penalty() / self.examples
         if model.statistics and "pool" in batch:  # this teaches exposure, and nothing else
             pool = batch["pool"]
-            scores = self._scores(users.detach(), meanings[tensor(pool)], pool, as_of, pool=True)
+            scores = self._head_scores(tastes.detach(), pool, as_of, pool=True)
             loss = loss + losses.softmax(scores - tensor(batch["pool_bias"]), tensor(pool >= 0))
         return loss
 
-    def _encode(self, recent: Ints, shown: Ints) -> tuple[Tensor, Tensor]:
-        """FUM's part of the user vectors, and the content vectors of what was shown."""
+    def _fum_scores(self, recent: Ints, shown: Ints) -> Tensor:
         model, tensor = self.model, self.tensor
         histories, history_of = distinct_rows(recent.astype(np.int64))
         read, articles = _articles(histories), _articles(histories, shown)
@@ -61,20 +58,15 @@ class Objective(nn.Module):
         news, on_shelf = model.encode_news(text), tensor(np.searchsorted(articles, read))
         shelf = model.shelve(tensor(read), text.take(on_shelf), news.index_select(0, on_shelf))
         interest = model.interest(self.frozen, shelf, tensor(histories))
-        content = model.content_vectors(news, self.frozen.meanings[tensor(articles)])
         places = tensor(np.searchsorted(articles, shown.ravel()))
-        return (
-            interest.index_select(0, tensor(history_of)),
-            content.index_select(0, places).unflatten(0, shown.shape),
-        )
+        offered = model.news_vectors(news).index_select(0, places).unflatten(0, shown.shape)
+        return (offered * interest.index_select(0, tensor(history_of))[:, None]).sum(2)
 
-    def _scores(
-        self, users: Tensor, content: Tensor, rows: Ints, as_of: Ints, pool: bool
-    ) -> Tensor:
-        """FUM's part comes first in the vectors, so narrower `content` leaves it out."""
-        features = self.frozen.features(rows.clip(0), as_of[:, None])
-        vectors = self.model.article_vectors(content, self.tensor(features), pool)
-        return (vectors * users[:, None, -vectors.shape[2] :]).sum(2)
+    def _head_scores(self, tastes: Tensor, rows: Ints, as_of: Ints, pool: bool) -> Tensor:
+        """What the similarity and the statistics give."""
+        features = self.tensor(self.frozen.features(rows.clip(0), as_of[:, None]))
+        vectors = self.model.standing(self.frozen, self.tensor(rows).long(), features, pool)
+        return (vectors * tastes[:, None]).sum(2)
 
 
 def _articles(*arrays: Ints) -> Ints:

@@ -69,8 +69,8 @@ class Ranker:
     def articles(self, rows: Ints, features: Floats, pool: bool) -> Tensor:
         """Article vectors; `pool` says whether they compete for a list or within an impression."""
         chosen = self.tensor(rows)
-        content = self.model.content_vectors(self.summaries[chosen], self.frozen.meanings[chosen])
-        return self.model.article_vectors(content, self.tensor(features), pool)
+        standing = self.model.standing(self.frozen, chosen, self.tensor(features), pool)
+        return torch.cat([self.model.news_vectors(self.summaries[chosen]), standing], 1)
 
     @torch.no_grad()
     def rerank(self, histories: Ints, as_of: Ints, shown: Ints, lengths: Ints) -> Floats:

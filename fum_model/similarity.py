@@ -13,6 +13,7 @@ RIDGE = 0.008  # a direction with less variance than this is mostly noise
 FLOOR = 0.005  # the loyalty that every direction is granted
 DOUBT = 1000  # measured on this many reads, a loyalty counts half
 LOYALTY_SCALE, TASTE_SCALE = 1.5, 0.1875
+MARKS, AGREEMENTS = 24, 3  # the widths of what the statistics' network is told
 
 
 class Similarity(nn.Module):
@@ -40,10 +41,13 @@ class Similarity(nn.Module):
         self.log_scale = nn.Parameter(torch.zeros(1))
         self.prior = nn.Parameter(torch.zeros(WIDTH))
 
+    def marks(self, tokens: Tensor, count: int = MARKS) -> Tensor:
+        """Which of the commonest topic words each article has: [articles, count]."""
+        return (tokens[:, : self.topic_slots, None] == self.topics[:count]).any(1)
+
     def _traits(self, tokens: Tensor, sentences: Tensor) -> Tensor:
-        has_topic = (tokens[:, : self.topic_slots, None] == self.topics).any(1)
         meaning = F.normalize(sentences.float() - self.sentence_centre)
-        return torch.cat([meaning, TOPIC_WEIGHT * has_topic], 1)
+        return torch.cat([meaning, TOPIC_WEIGHT * self.marks(tokens, TOPICS)], 1)
 
     def calibrate(self, tokens: Tensor, sentences: Tensor, clicks: Tensor, users: Segments) -> None:
         """Fit the directions to these users' reads, in closed form.
@@ -81,6 +85,11 @@ class Similarity(nn.Module):
         """Vectors are brought halfway to one length, so that no unusual article dominates."""
         vectors = product(self._traits(tokens, sentences) - self.centre, self.basis)
         return vectors / (vectors.square() @ self.loyalty).clamp_min(1e-4)[:, None] ** 0.25
+
+    def agreements(self, vectors: Tensor, tastes: Tensor) -> Tensor:
+        """How distinctive articles are, how distinctive their audiences, and how alike the two."""
+        products = vectors * vectors, tastes * tastes, vectors * tastes
+        return torch.stack([(each * self.loyalty).sum(-1) for each in products], -1)
 
     def general_taste(self) -> Tensor:
         return TASTE_SCALE * self.prior

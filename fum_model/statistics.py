@@ -4,10 +4,12 @@ import torch
 from torch import Tensor, nn
 
 from fum_model.packing import Segments
+from fum_model.similarity import AGREEMENTS, MARKS
 from fum_model.timeline import FEATURES
 
 WIDTH, HIDDEN = 4, 64
 TRUST_AT_START, TRUST_PACE = (1.0, 0.5), 0.5
+MARK_SCALE = 2.0
 
 
 class Statistics(nn.Module):
@@ -15,30 +17,34 @@ class Statistics(nn.Module):
 
     A click needs the article to be shown, then chosen. `appeal` models the choice. `exposure`
     models being shown, so it counts when ranking a pool and not when reranking an impression.
+
+    With an audience, `appeal` also reads the similarity's agreements and topic marks.
     """
 
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, audience: bool) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.zeros(FEATURES))
-        self.register_buffer("deviation", torch.ones(FEATURES))
-        self.appeal, self.exposure = _perceptron(WIDTH + 2), _perceptron(WIDTH)
+        measures = FEATURES + AGREEMENTS * audience
+        self.register_buffer("mean", torch.zeros(measures))
+        self.register_buffer("deviation", torch.ones(measures))
+        self.appeal = _perceptron(measures + MARKS * audience, WIDTH + 2)
+        self.exposure = _perceptron(FEATURES, WIDTH)
         self.taste = nn.Linear(2, WIDTH)
         self.reread = nn.Parameter(torch.zeros(1))
 
-    def calibrate(self, features: Tensor) -> None:
-        self.mean.copy_(features.mean(0))
-        self.deviation.copy_(features.std(0, correction=0).clamp_min(0.01))
+    def calibrate(self, measures: Tensor) -> None:
+        self.mean.copy_(measures.mean(0))
+        self.deviation.copy_(measures.std(0, correction=0).clamp_min(0.01))
 
-    def articles(self, features: Tensor, pool: bool) -> tuple[Tensor, Tensor]:
+    def articles(self, measures: Tensor, marks: Tensor, pool: bool) -> tuple[Tensor, Tensor]:
         """Those numbers, and how far to trust the article's [text, audience] in the similarity."""
-        scaled = ((features - self.mean) / self.deviation).clamp(-8, 8)
-        appeal = self.appeal(scaled).float()
+        scaled = ((measures - self.mean) / self.deviation).clamp(-8, 8)
+        appeal = self.appeal(torch.cat([scaled, MARK_SCALE * marks], -1)).float()
         numbers, trust = (appeal.detach() if pool else appeal).split([WIDTH, 2], -1)
         trust = trust.new_tensor(TRUST_AT_START) + TRUST_PACE * trust
-        return numbers + self.exposure(scaled) if pool else numbers, trust
+        return numbers + self.exposure(scaled[..., :FEATURES]) if pool else numbers, trust
 
     def if_read(self, histories: Tensor, shown: Tensor) -> Tensor:
         """What a shown article [n, m] loses by being in the history [n, length] already.
@@ -52,9 +58,9 @@ class Statistics(nn.Module):
         return self.taste(traits).float()
 
 
-def _perceptron(outputs: int) -> nn.Sequential:
+def _perceptron(inputs: int, outputs: int) -> nn.Sequential:
     last = nn.Linear(HIDDEN, outputs, bias=False)
     nn.init.zeros_(last.weight)
     return nn.Sequential(
-        nn.Linear(FEATURES, HIDDEN), nn.SiLU(), nn.Linear(HIDDEN, HIDDEN), nn.SiLU(), last
+        nn.Linear(inputs, HIDDEN), nn.SiLU(), nn.Linear(HIDDEN, HIDDEN), nn.SiLU(), last
     )

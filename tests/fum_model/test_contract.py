@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from fum_model import storage
 from fum_model.config import FitConfig
 from fum_model.explain import split_scores
+from fum_model.timeline import FEATURES
 from fum_model.training import Course, fit
 from jobs.experiment import MODELS
 from tests.fum_model.made_up import ARTICLES, catalogue_of, examples_of, model_of, ranker_of
@@ -63,6 +65,20 @@ def test_a_saved_model_scores_the_same(model, rng, tmp_path):
     loaded = storage.load(tmp_path)
     np.testing.assert_allclose(
         *(scores(ranker_of(m, catalogue), histories) for m in (model, loaded)), atol=1e-6
+    )
+
+
+def test_a_version_whose_statistics_read_counts_alone_scores_as_it_did(rng, tmp_path):
+    model, catalogue, histories = model_of(), catalogue_of(rng), examples_of(rng, 8)["history"]
+    storage.save(model, tmp_path)
+    weights = load_file(tmp_path / "weights.safetensors")
+    for name in ("statistics.mean", "statistics.deviation", "statistics.appeal.0.weight"):
+        weights[name] = weights[name][..., :FEATURES].contiguous()
+    save_file(weights, tmp_path / "weights.safetensors")
+    model.statistics.appeal[0].weight.data[:, FEATURES:] = 0
+    np.testing.assert_allclose(
+        *(scores(ranker_of(m, catalogue), histories) for m in (model, storage.load(tmp_path))),
+        atol=1e-6,
     )
 
 

@@ -52,6 +52,25 @@ def test_an_article_moves_toward_its_readers_of_the_last_day_only():
     assert np.sign(with_readers - without).tolist() == [0, 0, 1, 0, 1, 0, 0, 0]
 
 
+def test_the_statistics_know_an_articles_topic_and_are_scaled_to_what_was_shown():
+    rng, model = np.random.default_rng(0), model_of(coarse="none", fine="none")
+    catalogue, examples = catalogue_of(rng), examples_of(rng, 50)
+    calibrate(model, catalogue, [examples])
+    frozen, shown = model.describe(catalogue), np.c_[examples["clicked"], examples["skipped"]]
+    features = torch.as_tensor(frozen.features(shown.clip(0), examples["as_of"][:, None]))
+    measures = model.measures(frozen.meanings[shown], features)[shown >= 0]
+    torch.testing.assert_close(measures.mean(0), model.statistics.mean)
+
+    commonest = model.similarity.topics[0].item()
+    has_it = (catalogue.tokens[:, : SHAPE.lengths[0]] == commonest).any(1)
+    assert frozen.marks[:, 0].tolist() == has_it.tolist()
+    with_marks, without = (
+        model.standing(each, torch.as_tensor(shown), features, pool=False)
+        for each in (frozen, frozen._replace(marks=torch.zeros_like(frozen.marks)))
+    )
+    assert torch.equal((with_marks != without).any(2), frozen.marks[shown].any(2))
+
+
 def test_older_clicks_reach_the_similarity_and_not_fum():
     rng, model = np.random.default_rng(0), model_of()
     ranker, histories = ranker_of(model, catalogue_of(rng)), examples_of(rng, 40)["history"]
