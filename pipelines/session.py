@@ -76,6 +76,8 @@ def local_options(workspace: Workspace, settings: Spark) -> dict[str, str]:
         "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
         "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
         "spark.sql.ui.explainMode": "simple",
+        # Recording where each column was made takes several calls to the JVM.
+        "spark.python.sql.dataFrameDebugging.enabled": "false",
         "spark.sql.codegen.cache.maxEntries": "2000",
         "spark.sql.artifact.isolation.enabled": "false",
         # The first level spends most of a grouping by article id on comparing keys.
@@ -93,6 +95,7 @@ def local_options(workspace: Workspace, settings: Spark) -> dict[str, str]:
         # Held rows are written once and read from the same disk: compressing only takes time.
         "spark.rdd.compress": "false",
         "spark.sql.inMemoryColumnarStorage.compressed": "false",
+        "spark.serializer.objectStreamReset": "1",  # or 100 batches of them stay on the heap
         "spark.buffer.pageSize": "2m",  # or every sort and grouping first clears 64 MB
         "spark.jars.excludes": IN_SPARK,
     }
