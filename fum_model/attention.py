@@ -5,9 +5,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fum_model.config import ModelConfig
-from fum_model.hardware import Projection, compiled, product
+from fum_model.hardware import compiled
 from fum_model.lookups import gates
 from fum_model.packing import Segments
+from fum_model.products import Projection, product
 
 
 class AttentionPool(nn.Module):

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from fum_model.config import ModelConfig, Shape
 from fum_model.fine import Documents, FineModel, Lexicon
-from fum_model.hardware import product
 from fum_model.lookups import add_onto, add_rows, dots
 from fum_model.packing import Segments
+from fum_model.products import product
 from fum_model.words import Text
 
 

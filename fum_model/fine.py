@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from fum_model.attention import AttentionPool
 from fum_model.config import ModelConfig, Shape
-from fum_model.hardware import Projection, group_room, product
+from fum_model.hardware import group_room
 from fum_model.packing import Segments, present
+from fum_model.products import Projection, product
 from fum_model.words import Text
 
 

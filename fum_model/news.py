@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from fum_model.attention import AttentionPool, SelfAttentionPool
 from fum_model.config import GENRES, Genre, ModelConfig, Shape
 from fum_model.dropout import Dropout
-from fum_model.hardware import Projection
 from fum_model.lookups import add_rows
 from fum_model.packing import Segments, present
+from fum_model.products import Projection
 from fum_model.words import Text
 
 SHORT = 8  # texts of at most this many tokens, such as topic labels, repeat a lot

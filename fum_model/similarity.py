@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fum_model.config import Shape
-from fum_model.hardware import product
 from fum_model.packing import Segments
+from fum_model.products import product
 
 WIDTH, TOPICS, TOPIC_WEIGHT = 64, 256, 0.3
 RIDGE = 0.008  # a direction with less variance than this is mostly noise

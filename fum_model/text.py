@@ -64,7 +64,8 @@ class TextModel:
     def _encoder(self) -> Any:
         from sentence_transformers import SentenceTransformer
 
-        from fum_model.hardware import reuse_freed_memory, use_product
+        from fum_model.hardware import reuse_freed_memory
+        from fum_model.products import use_product
 
         reuse_freed_memory()
         encoder = SentenceTransformer(str(self.folder / "encoder"), local_files_only=True).float()

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fum_model.hardware import product
 from fum_model.packing import Segments
+from fum_model.products import product
 
 BLOCK = 32_768  # candidates scored at once
 GROUP = 5

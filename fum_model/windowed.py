@@ -9,8 +9,8 @@ from torch import Tensor
 from fum_model.attention import attend
 from fum_model.config import ModelConfig, Shape
 from fum_model.fine import Documents, FineModel, Lexicon
-from fum_model.hardware import Projection
 from fum_model.lookups import add_rows
+from fum_model.products import Projection
 
 STRIDE = 4  # Poolingformer averages this many keys or values into one
 

@@ -1,6 +1,5 @@
 """Compiling a kernel, and running it on tensors with as many threads as PyTorch uses."""
 
-import ctypes
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -9,10 +8,9 @@ import torch
 from numba import njit
 from torch import Tensor
 
+from fum_model.threads import share_out
+
 WORK_FOR_A_THREAD = 2**20  # numbers
-# PyTorch's OpenMP threads spin between its operations, and would starve any other threads.
-_ON_TORCH_THREADS = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
@@ -31,26 +29,6 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
         share_out(lambda part: compiled(part, parts, *arrays), parts)
 
     return run
-
-
-def share_out(task: Callable[[int], None], parts: int) -> None:
-    """Run `task` once for each part, on PyTorch's threads."""
-    waiting, errors = iter(range(parts)), []
-
-    def work(_: Any) -> None:
-        try:
-            for part in waiting:
-                task(part)
-        except BaseException as error:  # ctypes would only print it
-            errors.append(error)
-
-    if parts > 1 and _ON_TORCH_THREADS:
-        # A smaller team would make OpenMP end the spare threads.
-        _ON_TORCH_THREADS(_CALLBACK(work), None, torch.get_num_threads(), 0)
-    else:
-        work(None)
-    if errors:
-        raise errors[0]
 
 
 def check_rows(table: Tensor, rows: Tensor) -> None:

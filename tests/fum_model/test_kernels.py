@@ -10,16 +10,26 @@ from torch.testing import assert_close
 
 from fum_model.attention import mix
 from fum_model.dropout import Dropout
-from fum_model.hardware import product
-from fum_model.kernels.running import share_out
 from fum_model.lookups import add_onto, dots, gates
 from fum_model.packing import Segments
+from fum_model.products import OneDnn, OpenBlas, product
+from fum_model.threads import share_out
 
 
-@pytest.mark.parametrize("rows", [(9, 70), (1024,), (2500,), (11_001,)])
+@pytest.fixture
+def three_threads():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.usefixtures("three_threads")
+@pytest.mark.parametrize("library", [OpenBlas, OneDnn][: 1 + (platform.machine() == "x86_64")])
+@pytest.mark.parametrize("rows", [(67,), (9, 70), (1024,), (2500,), (11_001,)])
 @pytest.mark.parametrize("biased", [False, True])
-def test_large_products_and_their_gradients_are_those_of_linear(rows, biased, monkeypatch):
-    monkeypatch.setattr("fum_model.hardware._ONEDNN", platform.machine() == "x86_64")
+def test_large_products_and_their_gradients_are_those_of_linear(library, rows, biased, monkeypatch):
+    monkeypatch.setattr("fum_model.products.LIBRARY", library())
     torch.manual_seed(0)
     shapes = [(*rows, 200), (300, 200), (300,)][: 2 + biased]
     inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
@@ -32,9 +42,8 @@ def test_large_products_and_their_gradients_are_those_of_linear(rows, biased, mo
 
 
 @pytest.fixture
-def both_ways(monkeypatch):
+def both_ways(monkeypatch, three_threads):
     """Checks a compiled operation against PyTorch's form, and that threads change no bit of it."""
-    threads = torch.get_num_threads()
     monkeypatch.setattr("fum_model.kernels.running.WORK_FOR_A_THREAD", 1)
     torch.manual_seed(0)
 
@@ -53,8 +62,7 @@ def both_ways(monkeypatch):
         assert_close(alone, plain, atol=1e-4 * spread**2, rtol=1e-4)
         assert_close(shared, alone, atol=0, rtol=0)
 
-    yield check
-    torch.set_num_threads(threads)
+    return check
 
 
 @pytest.mark.parametrize(("head", "spread"), [(20, 1), (20, 8), (16, 1), (32, 1)])
@@ -126,12 +134,8 @@ def test_each_part_runs_once_and_an_error_reaches_the_caller(parts):
 
 
 @pytest.mark.skipif(platform.system() != "Linux", reason="needs PyTorch's build with OpenMP")
+@pytest.mark.usefixtures("three_threads")
 def test_parts_run_side_by_side():
-    threads, meeting = torch.get_num_threads(), threading.Barrier(2)
-    torch.set_num_threads(2)
-    arrivals = []
-    try:
-        share_out(lambda part: arrivals.append(meeting.wait(60)), 2)
-    finally:
-        torch.set_num_threads(threads)
+    meeting, arrivals = threading.Barrier(2), []
+    share_out(lambda part: arrivals.append(meeting.wait(60)), 2)
     assert sorted(arrivals) == [0, 1]
