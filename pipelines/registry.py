@@ -22,7 +22,16 @@ from pipelines.times import parse_time, show
 from pipelines.workspace import Workspace, on_databricks
 
 CHAMPION = "champion"
-REQUIREMENTS = ("torch", "numba", "numpy", "pandas", "pydantic", "safetensors", "tokenizers")
+REQUIREMENTS = (
+    "torch",
+    "numba",
+    "numpy",
+    "pandas",
+    "pydantic",
+    "safetensors",
+    "threadpoolctl",
+    "tokenizers",
+)
 LOSS_POINTS = 1000
 
 

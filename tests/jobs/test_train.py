@@ -1,6 +1,8 @@
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -44,6 +46,16 @@ print(json.dumps([sys.modules["fum_model"].__file__, ranked.to_dict("records")])
     assert "/code/fum_model/" in code
     assert reader["scores"][0] > reader["scores"][1]
     assert sorted(reader["article_ids"]) == stranger["article_ids"] == ["a", "b"]
+
+
+def test_the_registered_model_requires_what_its_code_imports(trained):
+    registry = trained.registry
+    source = registry.client.get_model_version_download_uri("fum", "1")
+    folder = Path(registry.mlflow.artifacts.download_artifacts(source, tracking_uri=registry.uri))
+    code = "\n".join(file.read_text() for file in folder.rglob("*.py"))
+    imported = set(re.findall(r"^(?:from|import) (\w+)", code, re.MULTILINE))
+    required = set(re.findall(r"(\w+)==", (folder / "requirements.txt").read_text()))
+    assert imported - sys.stdlib_module_names - required == {"fum_model", "llvmlite"}  # Numba's
 
 
 def test_only_a_model_that_is_no_worse_is_promoted_and_it_can_be_rolled_back(job):
