@@ -10,7 +10,7 @@ from jobs.demo_log import write_log
 from jobs.ingest import ingest
 from jobs.job import Job
 from jobs.train import train
-from pipelines.session import spark_session
+from pipelines.session import configured, spark_session
 from pipelines.settings import Spark
 from pipelines.store import Store
 from pipelines.workspace import Workspace
@@ -20,6 +20,8 @@ from tests.driving import LAST_DAY, QUICK
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # These JVMs are too short-lived to repay the optimizing compiler.
 os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m")
+CODEGEN = "spark.sql.codegen.factoryMode"
+COPY = "a workspace"
 
 
 @pytest.fixture(scope="session")
@@ -30,46 +32,62 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
-def spark(tmp_path_factory):
-    """In a zone that is not UTC, as a user's own session may be."""
+def shared(tmp_path_factory, worker_id):
+    """A folder for all the processes of this run."""
+    own = tmp_path_factory.getbasetemp()
+    return own if worker_id == "master" else own.parent
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory, shared):
+    """In a zone that is not UTC, as a user's own session may be.
+
+    It interprets queries, which is faster on so few rows. `store`, and `fum` in a process of its
+    own, generate code for them as usual.
+    """
     folder = tmp_path_factory.mktemp("spark")
     conf = {
+        CODEGEN: "NO_CODEGEN",
         "spark.sql.shuffle.partitions": "2",
         "spark.sql.session.timeZone": "Asia/Kolkata",
         "spark.sql.warehouse.dir": str(folder / "warehouse"),
     }
-    with FileLock(tmp_path_factory.getbasetemp().parent / "jars.lock"):  # one download at a time
+    with FileLock(shared / "jars.lock"):  # one download at a time
         return spark_session(Workspace(folder), Spark(conf=conf))
 
 
 @pytest.fixture
 def store(spark, tmp_path):
-    with Store(spark, Workspace(tmp_path / "store")) as store:
+    workspace = Workspace(tmp_path / "store")
+    with configured(spark, {CODEGEN: "FALLBACK"}), Store(spark, workspace) as store:
         yield store
 
 
 @pytest.fixture(scope="session")
-def log(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("log")
-    write_log(folder, users=100, articles_a_day=72)
-    return folder
+def log(shared):
+    return _once(shared / "log", lambda folder: write_log(folder, users=100, articles_a_day=72))
 
 
 @pytest.fixture(scope="session")
-def trained(spark, log, tmp_path_factory):
+def trained(spark, log, shared):
     """A workspace with the log, and version 1 trained until its last day. Not to be changed."""
-    job = Job(tmp_path_factory.mktemp("trained"), overrides=QUICK)
-    ingest(job, [log])
-    train(job, LAST_DAY)
-    return job
+
+    def make(folder):
+        job = Job(folder, overrides=QUICK)
+        ingest(job, [log])
+        train(job, LAST_DAY)
+
+    return Job(_once(shared / "trained", make), overrides=QUICK)
 
 
 @pytest.fixture(scope="session")
-def scored(trained, tmp_path_factory):
+def scored(trained, shared):
     """`trained`, with lists every six hours of the last day. Not to be changed."""
-    job = _copy(trained, tmp_path_factory.mktemp("scored"))
-    backfill(job, LAST_DAY, "2024-03-05", every="6h")
-    return job
+
+    def make(folder):
+        backfill(_copy(trained, folder), LAST_DAY, "2024-03-05", every="6h")
+
+    return Job(_once(shared / "scored", make) / COPY, overrides=QUICK)
 
 
 @pytest.fixture
@@ -88,4 +106,14 @@ def new_job(spark, tmp_path):
 
 
 def _copy(job, folder):
-    return Job(shutil.copytree(job.workspace.root.url, folder / "a workspace"), overrides=QUICK)
+    return Job(shutil.copytree(job.workspace.root.url, folder / COPY), overrides=QUICK)
+
+
+def _once(folder, make):
+    """The first process to ask makes it."""
+    done = folder.with_suffix(".done")
+    with FileLock(folder.with_suffix(".lock")):
+        if not done.exists():
+            make(folder)
+            done.touch()
+    return folder

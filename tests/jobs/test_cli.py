@@ -8,7 +8,7 @@ import pytest
 
 from jobs.cli import main
 from jobs.job import Job
-from tests.driving import NOON, start
+from tests.driving import NOON, assert_same_lists, lists, start
 
 
 @pytest.fixture
@@ -82,9 +82,10 @@ def test_help_imports_nothing_heavy():
     assert not {"torch", "pyspark", "mlflow", "numpy", "pydantic"} & set(imported)
 
 
-def test_the_driver_of_a_scoring_job_leaves_pytorch_to_the_workers(job):
+def test_the_driver_of_a_scoring_job_leaves_pytorch_to_the_workers(job, scored):
     options = {"workspace": job.workspace.root, "env": {"PYTHONPROFILEIMPORTTIME": "1"}}
     process = start("score", f"--as-of={NOON}", **options)
     out, imports = process.communicate()
     assert json.loads(out)["users_encoded"] == 100
     assert {"torch", "pyspark"} & set(imports.split()) == {"pyspark"}
+    assert_same_lists(lists(job), lists(scored, NOON))
