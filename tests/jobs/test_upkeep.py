@@ -1,4 +1,3 @@
-from datetime import timedelta
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -6,8 +5,6 @@ import pyarrow.parquet as pq
 from jobs.ingest import ingest
 from jobs.score import score
 from jobs.upkeep import erase, maintain
-from pipelines.tables import Tables
-from pipelines.upkeep import expire_lists
 from tests.driving import assert_same_lists, lists, table, utc
 
 
@@ -30,14 +27,15 @@ def test_an_erased_user_is_in_no_file_and_does_not_come_back(scored_job, log):
     assert_same_lists(lists(job), others.reset_index(drop=True))
 
 
-def test_maintenance_drops_only_old_lists_and_leftovers(scored_job, spark):
-    job, as_of = scored_job, "2024-03-05T06:00"
-    score(job, as_of)
+def test_maintenance_drops_only_old_lists_and_leftovers(scored_job):
+    job = scored_job
+    score(job, "2024-03-05")
     (job.workspace.scratch / "1000-killed" / "part").write_bytes(b"")
-    newest, tokens = lists(job, as_of), len(table(job, "article_tokens"))
-    assert expire_lists(Tables(spark, job.workspace), timedelta(hours=6, minutes=1)) == 0
-    result = maintain(job, keep="6h")
-    assert (result["rows_expired"], result["folders_removed"]) == (4 * 1200, 1)
-    assert set(table(job, "pools").as_of) == {utc(as_of)}
-    assert_same_lists(lists(job), newest)
+    newest, tokens = lists(job, "2024-03-05"), len(table(job, "article_tokens"))
+    result = maintain(job, keep="1m")
+    assert (result["rows_expired"], result["folders_removed"]) == (0, 1)
+    score(job, "2024-03-05T06:00")
+    assert maintain(job, keep="1h")["rows_expired"] == 4 * 1200
+    assert set(table(job, "pools").as_of) == {utc("2024-03-05"), utc("2024-03-05T06:00")}
+    assert_same_lists(lists(job, "2024-03-05"), newest)
     assert len(table(job, "article_tokens")) == tokens
