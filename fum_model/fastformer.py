@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fum_model.config import ModelConfig, Shape
-from fum_model.fine import Documents, FineModel, Lexicon
+from fum_model.fine import Documents, FineModel, Lexicon, Queries
 from fum_model.lookups import add_onto, add_rows, dots
 from fum_model.packing import Segments
 from fum_model.products import product
@@ -68,13 +68,13 @@ class Fastformer(FineModel):
         q_hidden = product(lexicon.q, weight, bias / 2)  # a token adds two rows
         return FoldedLexicon(**vars(lexicon), out_hidden=out_hidden, q_hidden=q_hidden)
 
-    def digest(self, lexicon: Lexicon) -> Tensor:
+    def digest(self, queries: Queries) -> Tensor:
         """An article's share of any global query: its log-sum-exp and mean query, per head."""
         probe = torch.block_diag(*self.query_logit * self.scale)
-        weights, log_mass = lexicon.articles.softmax(
-            add_rows(product(lexicon.q, probe), lexicon.pairs)
+        weights, log_mass = queries.articles.softmax(
+            add_rows(product(queries.q, probe), queries.pairs)
         )
-        mean = lexicon.articles.sum_from(lexicon.q, lexicon.pairs, weights)
+        mean = queries.articles.sum_from(queries.q, queries.pairs, weights)
         return torch.cat([log_mass, mean], 1)
 
     def read(self, lexicon: Lexicon, digests: Tensor, documents: Documents, split: bool) -> Tensor:

@@ -17,14 +17,20 @@ from fum_model.words import Text
 
 
 @dataclass
-class Lexicon:
-    """A token's q, k or v is a word's row plus a (genre, position) slot's row of these tables."""
+class Queries:
+    """A token's q is a word's row plus a (genre, position) slot's row of this table."""
 
     q: Tensor
-    k: Tensor
-    v: Tensor
     pairs: Tensor  # [tokens, 2]: those two rows, for every token of every article
     articles: Segments  # of `pairs`
+
+
+@dataclass
+class Lexicon(Queries):
+    """With the same tables for k and v."""
+
+    k: Tensor
+    v: Tensor
 
 
 class Documents(NamedTuple):
@@ -61,23 +67,25 @@ class FineModel(nn.Module, ABC):
         self.register_buffer("genre_of", slots.owner, False)
         self.register_buffer("position_of", slots.position, False)
 
-    def lexicon(self, text: Text) -> Lexicon:
-        """Project each distinct word and each slot once."""
+    def queries(self, text: Text) -> Queries:
         words, rows = text
-        tags = torch.cat([self.genres(self.genre_of), self.positions(self.position_of)], 1)
-        q, k, v = (
-            torch.cat(
-                [product(words, w[:, : words.shape[1]]), product(tags, w[:, words.shape[1] :])]
-            )
-            for w in self.qkv.weight.chunk(3)
-        )
         real = rows >= 0
         pairs = torch.stack([rows[real], real.nonzero()[:, 1] + len(words)], 1)
-        return Lexicon(q, k, v, pairs, present(real))
+        return Queries(self._table(words, 0), pairs, present(real))
 
-    def digest(self, lexicon: Lexicon) -> Tensor:
+    def lexicon(self, text: Text) -> Lexicon:
+        k, v = (self._table(text.vectors, part) for part in (1, 2))
+        return Lexicon(**vars(self.queries(text)), k=k, v=v)
+
+    def _table(self, words: Tensor, part: int) -> Tensor:
+        """Project each distinct word and each slot once, to q, k or v."""
+        tags = torch.cat([self.genres(self.genre_of), self.positions(self.position_of)], 1)
+        for_words, for_tags = self.qkv.weight.chunk(3)[part].tensor_split([words.shape[1]], 1)
+        return torch.cat([product(words, for_words), product(tags, for_tags)])
+
+    def digest(self, queries: Queries) -> Tensor:
         """What the layer can work out about each article alone: [articles, any width]."""
-        return lexicon.q.new_zeros(len(lexicon.articles), 0)
+        return queries.q.new_zeros(len(queries.articles), 0)
 
     @abstractmethod
     def read(self, lexicon: Lexicon, digests: Tensor, documents: Documents, split: bool) -> Tensor:

@@ -96,7 +96,7 @@ class Recommender(nn.Module):
     def summarize(self, tokens: Tensor) -> Tensor:
         """All that is worth caching about articles: [news vector; the fine model's digest]."""
         text = self.words(tokens)
-        digests = [self.fine.digest(self.fine.lexicon(text))] if self.fine else []
+        digests = [self.fine.digest(self.fine.queries(text))] if self.fine else []
         return torch.cat([self.encode_news(text), *digests], 1)
 
     @torch.no_grad()

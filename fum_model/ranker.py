@@ -12,15 +12,16 @@ from fum_model.hardware import precision
 from fum_model.model import Recommender, Shelf
 from fum_model.rows import Floats, Ints, distinct_rows, owners
 
-ARTICLES_AT_ONCE, USERS_AT_ONCE = 512, 256  # on a CPU
-GPU_FACTOR = 16
+# A word is projected once for each batch of articles that holds it, so those batches are large.
+SLOTS_AT_ONCE = {"cpu": 200_000, "cuda": 800_000}
+USERS_AT_ONCE = {"cpu": 256, "cuda": 4096}
 
 
 @torch.no_grad()
 def summarize(model: Recommender, tokens: np.ndarray) -> Floats:
     """`Recommender.summarize` for any number of articles."""
     device = model.words.weight.device
-    step = ARTICLES_AT_ONCE * (GPU_FACTOR if device.type == "cuda" else 1)
+    step = max(1, SLOTS_AT_ONCE[device.type] // tokens.shape[1])
     with precision(device):
         parts = [model.summarize(p.to(device)).cpu() for p in torch.tensor(tokens).split(step)]
     return torch.cat(parts).numpy()
@@ -56,11 +57,10 @@ class Ranker:
             return F.pad(taste, (self.model.width, 0))
         distinct, inverse = distinct_rows(histories[:, : self.model.shape.history])
         order = np.argsort((distinct >= 0).sum(1), kind="stable")  # less to pad, where any is
-        step = USERS_AT_ONCE * (GPU_FACTOR if self.device.type == "cuda" else 1)
         with precision(self.device):
             vectors = [
                 self.model.interest(self.frozen, self.shelf, part)
-                for part in self.tensor(distinct[order]).split(step)
+                for part in self.tensor(distinct[order]).split(USERS_AT_ONCE[self.device.type])
             ]
         interest = torch.cat(vectors)[self.tensor(order.argsort()[inverse])]
         return torch.cat([interest, taste], 1)
