@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from benchmarks.textbook import LENGTHS, textbook_rates
-from fum_model import hardware
+from fum_model import hardware, memory
 from fum_model.catalogue import Catalogue
 from fum_model.config import Shape
 from fum_model.model import Recommender
@@ -57,7 +57,7 @@ def read_log(log: Path, users: int | None) -> tuple[np.ndarray, np.ndarray]:
 
 
 def paper_model() -> Recommender:
-    hardware.reuse_freed_memory()
+    memory.tune_for_tensors()
     torch.manual_seed(0)
     shape = Shape(
         vocabulary=30_523,

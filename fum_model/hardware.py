@@ -1,12 +1,8 @@
-"""Choices that depend on the processor: device, precision, allocator and compiler."""
-
-import ctypes
-import platform
+"""Choices that depend on the processor: device, precision and compiler."""
 
 import torch
 from torch import Tensor
 
-_GLIBC = platform.libc_ver()[0] == "glibc"
 _COMPILED_FROM = 2**19  # numbers; a job that stays below this never loads the compiler
 
 
@@ -24,20 +20,6 @@ def precision(device: torch.device) -> torch.autocast:
 def group_room(x: Tensor) -> int:
     """How many numbers to work on at once. More would gain nothing, and cost memory."""
     return 2**24 if x.is_cpu else 2**28
-
-
-def reuse_freed_memory() -> None:
-    """Stop glibc from unmapping each freed tensor, which the next one pays for in page faults."""
-    if _GLIBC:
-        trim_threshold, mmap_threshold = -1, -3
-        for option in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(option, 2**30)
-
-
-def return_freed_memory() -> None:
-    """Give the system what `reuse_freed_memory` has kept."""
-    if _GLIBC:
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def compiled(x: Tensor, work: int) -> bool:

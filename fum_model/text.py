@@ -64,10 +64,10 @@ class TextModel:
     def _encoder(self) -> Any:
         from sentence_transformers import SentenceTransformer
 
-        from fum_model.hardware import reuse_freed_memory
+        from fum_model.memory import tune_for_tensors
         from fum_model.products import use_product
 
-        reuse_freed_memory()
+        tune_for_tensors()
         encoder = SentenceTransformer(str(self.folder / "encoder"), local_files_only=True).float()
         encoder.max_seq_length = SENTENCE_TOKENS
         use_product(encoder)

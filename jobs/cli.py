@@ -11,6 +11,7 @@ from contextlib import redirect_stdout
 from importlib import import_module
 from typing import Any, NoReturn
 
+from fum_model.memory import use_huge_pages
 from jobs.printing import as_text
 from pipelines.errors import FumError
 
@@ -144,7 +145,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _call(options: dict[str, Any]) -> dict[str, Any]:
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # PyTorch: large tensors on huge pages
+    use_huge_pages()
     gc.set_threshold(100_000)  # at the usual 700, a quarter of importing is spent on collections
     from jobs.job import Job
     from pipelines.settings import read_yaml

@@ -53,9 +53,9 @@ class Model:
 
 @lru_cache(maxsize=1)
 def load_model(folder: Location) -> "Recommender":
-    from fum_model import hardware, storage
+    from fum_model import hardware, memory, storage
 
-    hardware.reuse_freed_memory()
+    memory.tune_for_tensors()
     return storage.load(folder.on_disk()).to(hardware.best_device(_assigned_gpu()))
 
 

@@ -20,7 +20,7 @@ import torch.distributed as dist
 from pyspark.sql import SparkSession
 from safetensors.torch import load_file
 
-from fum_model import hardware, storage
+from fum_model import hardware, memory, storage
 from fum_model.calibration import calibrate
 from fum_model.config import Shape
 from fum_model.model import Recommender
@@ -52,7 +52,7 @@ def train_model(spark: SparkSession, plan: Plan, workers: int) -> None:
     """Writes the model, with its `training.json`, to `plan.target`."""
     if workers == 1:
         _train(plan, 0, 1)
-        hardware.return_freed_memory()  # for the workers that validate
+        memory.return_freed()  # for the workers that validate
         return
     from pyspark.ml.torch.distributor import TorchDistributor
 
@@ -93,7 +93,7 @@ def _train_rank(plan: Plan, errors: Location, has_gpus: bool) -> None:
 
 
 def _train(plan: Plan, rank: int, ranks: int) -> None:
-    hardware.reuse_freed_memory()
+    memory.tune_for_tensors()
     settings, course = plan.settings, load_course(plan.tensors, plan.settings, rank, ranks)
     if plan.start_from:
         model = storage.load(plan.start_from.folder.on_disk())
