@@ -65,7 +65,7 @@ class Fastformer(FineModel):
         lexicon = super().lexicon(text)
         weight, bias = self.token_pool.doubled()
         out_hidden = product(weight, torch.block_diag(*self.out))
-        q_hidden = product(lexicon.q, weight, bias / 2)  # a token adds two rows
+        q_hidden = self.table(text.vectors, product(weight, self.qkv.weight.chunk(3)[0].T), bias)
         return FoldedLexicon(**vars(lexicon), out_hidden=out_hidden, q_hidden=q_hidden)
 
     def digest(self, queries: Queries) -> Tensor:

@@ -71,17 +71,17 @@ class FineModel(nn.Module, ABC):
         words, rows = text
         real = rows >= 0
         pairs = torch.stack([rows[real], real.nonzero()[:, 1] + len(words)], 1)
-        return Queries(self._table(words, 0), pairs, present(real))
+        return Queries(self.table(words, self.qkv.weight.chunk(3)[0]), pairs, present(real))
 
     def lexicon(self, text: Text) -> Lexicon:
-        k, v = (self._table(text.vectors, part) for part in (1, 2))
+        k, v = (self.table(text.vectors, weight) for weight in self.qkv.weight.chunk(3)[1:])
         return Lexicon(**vars(self.queries(text)), k=k, v=v)
 
-    def _table(self, words: Tensor, part: int) -> Tensor:
-        """Project each distinct word and each slot once, to q, k or v."""
+    def table(self, words: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        """A linear layer over [word; genre; position]: a row for each word, then for each slot."""
         tags = torch.cat([self.genres(self.genre_of), self.positions(self.position_of)], 1)
-        for_words, for_tags = self.qkv.weight.chunk(3)[part].tensor_split([words.shape[1]], 1)
-        return torch.cat([product(words, for_words), product(tags, for_tags)])
+        for_words, for_tags = weight.tensor_split([words.shape[1]], 1)
+        return torch.cat([product(words, for_words), product(tags, for_tags, bias)])
 
     def digest(self, queries: Queries) -> Tensor:
         """What the layer can work out about each article alone: [articles, any width]."""
