@@ -4,7 +4,6 @@ PyTorch's own, MKL, is slow on AMD processors. It leaves out AVX-512, with which
 fast, and with only AVX2 it is a tenth or more behind NumPy's OpenBLAS.
 """
 
-from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -14,7 +13,7 @@ import torch.nn.functional as F
 from threadpoolctl import ThreadpoolController
 from torch import Tensor, backends, nn
 
-from fum_model.hardware import is_plain_cpu
+from fum_model.hardware import compiled, is_plain_cpu
 from fum_model.threads import share_out
 
 LARGE_FROM = 4_000_000  # multiplications; below this, a call costs more than it saves
@@ -44,41 +43,37 @@ class OneDnn:
         return torch.cat([x, x.new_zeros(spare, x.shape[1])]) if spare else x
 
 
-class OpenBlas:
-    """Each of PyTorch's threads takes some rows, and OpenBLAS starts no threads of its own."""
+class Avx2:
+    """A kernel of our own for products with the weight, and OpenBLAS for the weight's gradient."""
 
-    ROWS_FOR_A_THREAD = 64
+    ROWS_FOR_A_THREAD, LEAST_OUTPUTS = 64, 16
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        result, parts = x.new_empty(len(x), len(weight)), self._parts(x)
-        self._multiply(x.tensor_split(parts), [weight.T] * parts, result.tensor_split(parts))
-        return result if bias is None else result.add_(bias)
+        if len(weight) < self.LEAST_OUTPUTS or not compiled(x, len(x) * sum(weight.shape)):
+            return F.linear(x, weight, bias)
+        from fum_model.kernels.linear import linear
+
+        return linear(x, weight, bias)
 
     def weight_gradient(self, grad: Tensor, x: Tensor, weight: Tensor) -> Tensor:
-        parts = self._parts(x)
+        """Each of PyTorch's threads takes some rows, and OpenBLAS starts no threads of its own."""
+        parts = min(torch.get_num_threads(), len(x) // self.ROWS_FOR_A_THREAD + 1)
+        pulls, rows = (np.array_split(y.detach().numpy(), parts) for y in (grad, x))
         terms = x.new_empty(parts, *weight.shape)
-        self._multiply(grad.T.tensor_split(parts, 1), x.tensor_split(parts), terms.unbind())
-        return terms.sum(0)
-
-    def _parts(self, x: Tensor) -> int:
-        return min(torch.get_num_threads(), len(x) // self.ROWS_FOR_A_THREAD + 1)
-
-    def _multiply(self, *operands: Sequence[Tensor]) -> None:
-        """`left @ right` into `out`, for each part of those three."""
-        parts = [[x.detach().numpy() for x in part] for part in zip(*operands, strict=True)]
 
         def multiply(part: int) -> None:
             with np.errstate(all="ignore"):
-                np.matmul(*parts[part])
+                np.matmul(pulls[part].T, rows[part], terms.numpy()[part])
 
         with _thread_pools().limit(limits=1, user_api="blas"):
-            share_out(multiply, len(parts))
+            share_out(multiply, parts)
+        return terms.sum(0)
 
 
 _thread_pools = cache(ThreadpoolController)
-_LIBRARIES: dict[str, OneDnn | OpenBlas] = {
-    "AVX512": OneDnn() if backends.mkldnn.is_available() else OpenBlas(),
-    "AVX2": OpenBlas(),
+_LIBRARIES: dict[str, OneDnn | Avx2] = {
+    "AVX512": OneDnn() if backends.mkldnn.is_available() else Avx2(),
+    "AVX2": Avx2(),
 }
 LIBRARY = _LIBRARIES.get(backends.cpu.get_cpu_capability())
 
@@ -94,7 +89,7 @@ def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, library: OneDnn | OpenBlas, x: Tensor, weight: Tensor, bias: Tensor | None
+        ctx: Any, library: OneDnn | Avx2, x: Tensor, weight: Tensor, bias: Tensor | None
     ) -> Tensor:
         ctx.library = library
         ctx.save_for_backward(x, weight)

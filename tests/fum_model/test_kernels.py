@@ -10,9 +10,10 @@ from torch.testing import assert_close
 
 from fum_model.attention import mix
 from fum_model.dropout import Dropout
+from fum_model.kernels.linear import linear
 from fum_model.lookups import add_onto, dots, gates
 from fum_model.packing import Segments
-from fum_model.products import OneDnn, OpenBlas, product
+from fum_model.products import Avx2, OneDnn, product
 from fum_model.threads import share_out
 
 
@@ -25,7 +26,7 @@ def three_threads():
 
 
 @pytest.mark.usefixtures("three_threads")
-@pytest.mark.parametrize("library", [OpenBlas, OneDnn][: 1 + (platform.machine() == "x86_64")])
+@pytest.mark.parametrize("library", [Avx2, OneDnn][: 1 + (platform.machine() == "x86_64")])
 @pytest.mark.parametrize("rows", [(67,), (9, 70), (1024,), (2500,), (11_001,)])
 @pytest.mark.parametrize("biased", [False, True])
 def test_large_products_and_their_gradients_are_those_of_linear(library, rows, biased, monkeypatch):
@@ -63,6 +64,24 @@ def both_ways(monkeypatch, three_threads):
         assert_close(shared, alone, atol=0, rtol=0)
 
     return check
+
+
+@pytest.mark.parametrize("outputs", [16, 17, 24, 25, 200, 431])
+@pytest.mark.parametrize(("rows", "inputs"), [(1, 1), (5, 400), (6, 37), (43, 401), (20, 1203)])
+def test_compiled_linear(rows, inputs, outputs, monkeypatch, three_threads):
+    """Small whole numbers make every sum exact."""
+    monkeypatch.setattr("fum_model.kernels.running.WORK_FOR_A_THREAD", 1)
+    torch.manual_seed(0)
+    shapes = (rows, inputs), (inputs, outputs), (outputs,)
+    x, turned, bias = (torch.randint(-9, 9, shape).float() for shape in shapes)
+    assert torch.equal(linear(x, turned.T, bias), x @ turned + bias)
+    assert torch.equal(linear(x, turned.T, None), x @ turned)
+
+
+@pytest.mark.parametrize("weight", [(15, 8), (16, 9)])
+def test_compiled_linear_refuses_a_weight_that_it_would_read_beyond(weight):
+    with pytest.raises(ValueError, match="cannot multiply"):
+        linear(torch.ones(6, 8), torch.ones(weight), None)
 
 
 @pytest.mark.parametrize(("head", "spread"), [(20, 1), (20, 8), (16, 1), (32, 1)])
