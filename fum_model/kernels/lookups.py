@@ -5,6 +5,7 @@ Each is the other's gradient, and neither builds the rows that it looks up.
 
 from typing import Any
 
+import numpy as np
 import torch
 from numba import njit
 from torch import Tensor
@@ -13,6 +14,7 @@ from fum_model.kernels.lanes import Like, filled, like_for, load, prefetch, stor
 from fum_model.kernels.running import check_rows, kernel
 
 AHEAD = 8  # rows asked of the memory before they are needed
+FIRST_VISIT = 3  # a row's first entry waits for memory, and costs about this many others
 
 
 class Sums(torch.autograd.Function):
@@ -90,16 +92,28 @@ def _later(rows: Any, entry: int) -> int:
     return rows[min(entry + AHEAD, len(rows) - 1)]
 
 
+@njit(forceinline=True)
+def _own_entries(part: int, parts: int, target: Any, rows: int) -> Any:
+    """Those whose target is in this part's run of rows. Threads on nearby rows slow each other."""
+    if parts == 1:
+        return np.arange(len(target))
+    work = np.zeros(rows, np.int64)
+    for row in target:
+        work[row] += 1 if work[row] else FIRST_VISIT
+    so_far = work.cumsum()
+    is_own = (so_far - 1) * parts // so_far[-1] == part
+    return np.flatnonzero(is_own[target])
+
+
 @kernel
 def _sums(
     part: int, parts: int, out: Any, target: Any, table: Any, source: Any, weights: Any, like: Like
 ) -> None:
     width, heads = table.shape[1], weights.shape[1]
     span = width // heads
-    for entry in range(len(source)):
-        to, row, later = target[entry], source[entry], _later(source, entry)
-        if parts > 1 and (to >> 2) % parts != part:
-            continue
+    own = _own_entries(part, parts, target, len(out))
+    for place, entry in enumerate(own):
+        to, row, later = target[entry], source[entry], source[_later(own, place)]
         if span == 1:
             for at in range(0, width, len(like)):
                 prefetch(table, later, at)
