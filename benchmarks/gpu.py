@@ -28,7 +28,7 @@ def best_textbook(tokens: np.ndarray, histories: np.ndarray, bf16: bool) -> np.n
     with torch.autocast("cuda", torch.bfloat16, bf16, cache_enabled=False):
         for batch in TEXTBOOK_BATCHES:
             with suppress(torch.OutOfMemoryError):
-                rates.append(textbook_rates(*tensors, batch))
+                rates.append(textbook_rates(*tensors, batch, seconds=0.5))
     return np.max(rates, 0)
 
 

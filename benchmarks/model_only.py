@@ -28,6 +28,7 @@ from pipelines.settings import load_settings
 from pipelines.text_models import ENGLISH, tokenizer_file
 
 HISTORY = 50
+TEXTBOOK_SECONDS = 20  # shorter timings vary by a third
 
 
 def _news(log: Path) -> list[list[str]]:
@@ -115,7 +116,8 @@ def main() -> None:
     device = hardware.best_device()
     tokens, histories = read_log(args.log, None if args.encode else 2000)
     tensors = (torch.tensor(array, device=device) for array in (tokens, histories[:2000]))
-    users, clicks = textbook_rates(*tensors, batch=2 if device.type == "cpu" else 128)
+    batch = 2 if device.type == "cpu" else 128
+    users, clicks = textbook_rates(*tensors, batch=batch, seconds=TEXTBOOK_SECONDS)
     rates = {"textbook_users": users, "textbook_clicks": clicks}
     if args.encode:
         processes = (os.cpu_count() or 1) if device.type == "cpu" else 1

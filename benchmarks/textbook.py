@@ -70,8 +70,10 @@ class Textbook(nn.Module):
         return fine + self.coarse(self.news(tokens), clicked)
 
 
-def textbook_rates(tokens: Tensor, histories: Tensor, batch: int = 2) -> tuple[float, float]:
-    """Users encoded and clicks trained in a second, each from the median of twelve batches."""
+def textbook_rates(
+    tokens: Tensor, histories: Tensor, batch: int, seconds: float
+) -> tuple[float, float]:
+    """Users encoded and clicks trained in a second, each by the median batch of `seconds`."""
     model = Textbook(int(tokens.max()) + 1).to(tokens.device)
     optimizer = torch.optim.Adam(model.parameters(), 1e-4, fused=True)
     documents = (tokens[histories[: 13 * batch]] * (histories[: 13 * batch, :, None] >= 0)).long()
@@ -86,9 +88,10 @@ def textbook_rates(tokens: Tensor, histories: Tensor, batch: int = 2) -> tuple[f
 
     def rate(step: Callable[[Tensor], Tensor]) -> float:
         times = [time.perf_counter()]
-        for document in documents.split(batch):
-            step(document).sum().item()
-            times.append(time.perf_counter())
+        while times[-1] - times[0] < seconds:
+            for document in documents.split(batch):
+                step(document).sum().item()
+                times.append(time.perf_counter())
         return batch / statistics.median(b - a for a, b in pairwise(times[1:]))
 
     return rate(torch.no_grad()(model.users)), rate(learn)

@@ -46,14 +46,15 @@ class OneDnn:
 class Avx2:
     """A kernel of our own for products with the weight, and OpenBLAS for the weight's gradient."""
 
-    ROWS_FOR_A_THREAD, LEAST_OUTPUTS = 64, 16
+    ROWS_FOR_A_THREAD = 64
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if len(weight) < self.LEAST_OUTPUTS or not compiled(x, len(x) * sum(weight.shape)):
-            return F.linear(x, weight, bias)
-        from fum_model.kernels.linear import linear
+        if compiled(x, len(x) * sum(weight.shape)):
+            from fum_model.kernels.linear import PANEL, linear
 
-        return linear(x, weight, bias)
+            if len(weight) >= PANEL:
+                return linear(x, weight, bias)
+        return F.linear(x, weight, bias)
 
     def weight_gradient(self, grad: Tensor, x: Tensor, weight: Tensor) -> Tensor:
         """Each of PyTorch's threads takes some rows, and OpenBLAS starts no threads of its own."""

@@ -11,7 +11,6 @@ from contextlib import redirect_stdout
 from importlib import import_module
 from typing import Any, NoReturn
 
-from fum_model.memory import use_huge_pages
 from jobs.printing import as_text
 from pipelines.errors import FumError
 
@@ -145,11 +144,12 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _call(options: dict[str, Any]) -> dict[str, Any]:
-    use_huge_pages()
     gc.set_threshold(100_000)  # at the usual 700, a quarter of importing is spent on collections
+    from fum_model.memory import use_huge_pages
     from jobs.job import Job
     from pipelines.settings import read_yaml
 
+    use_huge_pages()
     overrides = {}
     for pair in options.pop("set"):
         key, equals, value = pair.partition("=")

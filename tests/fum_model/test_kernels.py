@@ -31,6 +31,7 @@ def three_threads():
 @pytest.mark.parametrize("biased", [False, True])
 def test_large_products_and_their_gradients_are_those_of_linear(library, rows, biased, monkeypatch):
     monkeypatch.setattr("fum_model.products.LIBRARY", library())
+    monkeypatch.setattr("fum_model.hardware._COMPILED_FROM", 0)
     torch.manual_seed(0)
     shapes = [(*rows, 200), (300, 200), (300,)][: 2 + biased]
     inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
