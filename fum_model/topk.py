@@ -1,15 +1,22 @@
 """The exact top k of a pool for each user, in blocks. Ties go to the lower article number."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
+from fum_model.hardware import compiled
 from fum_model.packing import Segments
-from fum_model.products import product
+from fum_model.products import LIBRARY, product
+
+if TYPE_CHECKING:
+    from fum_model.kernels.shortlist import Shortlister
 
 BLOCK = 32_768  # candidates scored at once
 GROUP = 5
+SHORTLISTED_FROM = 32  # candidates for each place
 
 
 class Ranked(NamedTuple):
@@ -19,9 +26,38 @@ class Ranked(NamedTuple):
     scores: Tensor
 
 
-class Block(NamedTuple):
+@dataclass
+class Block:
     articles: Tensor  # ascending
     vectors: Tensor
+
+    def leaders(self, users: Tensor, k: int, read: Tensor) -> list[Ranked]:
+        """Between them, at least each user's k best that are not `read`, in any order."""
+        size = len(self.articles)
+        column = torch.searchsorted(self.articles, read[1]).clamp_max(size - 1)
+        read = torch.stack([read[0], column])[:, self.articles[column] == read[1]]
+        if not (LIBRARY and size >= SHORTLISTED_FROM * k and compiled(users, len(users) * size)):
+            return [self._in_full(users, k, read)]
+        scores, columns, crowded = self._shortlister(users, k, read)
+        found = [Ranked(self.articles[columns], scores)]
+        if crowded.any():
+            places = crowded.cumsum(0) - 1
+            theirs = torch.stack([places[read[0]], read[1]])[:, crowded[read[0]]]
+            articles, scores = (x[places] for x in self._in_full(users[crowded], k, theirs))
+            found.append(Ranked(articles, scores.masked_fill(~crowded[:, None], -torch.inf)))
+        return found
+
+    def _in_full(self, users: Tensor, k: int, read: Tensor) -> Ranked:
+        scores = product(users, self.vectors)
+        scores[read[0], read[1]] = -torch.inf
+        best, columns = _best(scores, k)
+        return Ranked(self.articles[columns], best)
+
+    @cached_property
+    def _shortlister(self) -> "Shortlister":
+        from fum_model.kernels.shortlist import Shortlister
+
+        return Shortlister(self.vectors)
 
 
 class Pool:
@@ -47,12 +83,7 @@ class Pool:
         """
         found = [self._listed(users, listed)]
         for block in self.blocks:
-            scores = product(users, block.vectors)
-            column = torch.searchsorted(block.articles, read[1]).clamp_max(len(block.articles) - 1)
-            inside = block.articles[column] == read[1]
-            scores[read[0][inside], column[inside]] = -torch.inf
-            best, columns = _best(scores, min(k, self.cap or k))
-            found.append(Ranked(block.articles[columns], best))
+            found += block.leaders(users, min(k, self.cap or k), read)
         articles, scores = (torch.cat(part, 1) for part in zip(*found, strict=True))
         articles, order = articles.sort(1)
         ranked = _by_score(Ranked(articles, scores.gather(1, order)))

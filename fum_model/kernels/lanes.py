@@ -116,6 +116,30 @@ def total(typing: Any, x: Any) -> Any:
     return types.float32(x), build
 
 
+@intrinsic
+def add_pairs(typing: Any, sums: Any, pair: Any, pairs: Any) -> Any:
+    """Lanes of int32, plus the dot product of one pair of int16 with the pair in each lane."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kinds, pieces = zip(args, signature.args, strict=True), []
+        for before, *factors in zip(
+            *(_pieces(context, builder, *k, sums) for k in kinds), strict=True
+        ):
+            count = before.type.count
+            halves, wide = (ir.VectorType(kind, 2 * count) for kind in (ir.IntType(16), INT))
+            terms = builder.mul(*(builder.sext(builder.bitcast(x, halves), wide) for x in factors))
+            whole = ir.VectorType(INT, count)
+            even, odd = (
+                builder.shuffle_vector(terms, terms, whole(list(range(first, 2 * count, 2))))
+                for first in (0, 1)
+            )
+            after = builder.add(builder.bitcast(before, whole), builder.add(even, odd))
+            pieces.append(builder.bitcast(after, before.type))
+        return cgutils.make_anonymous_struct(builder, pieces)
+
+    return sums(sums, pair, pairs), build
+
+
 def _lane_by_lane(emit: Callable[[Any, Any, Any], Any]) -> Any:
     """An operation on two vectors, or on a vector and a number."""
 
