@@ -127,7 +127,7 @@ def _reached_by(values: Any, k: int, within: int) -> int:
         count, higher = np.int32(0), np.int32(level + step)
         for n in range(len(values)):
             count = np.int32(count + (values[n] >= higher))
-        level, step = level + step * (count >= k), step // 2
+        level, step = level + step * int(count >= k), step // 2
     return level
 
 
