@@ -52,9 +52,9 @@ def _linear(part: int, parts: int, out: Any, x: Any, weight: Any, bias: Any, roo
                 row = strip * STRIP
                 for panel in range(count):
                     at, ahead = max(0, (left + panel) * PANEL - spare), panel * PANEL
-                    _ask(out, row, at + PANEL - 1)
+                    prefetch_strip(out, row, at + PANEL - 1)
                     while ahead < steps:  # each panel fetches its share of the next strip
-                        _ask(x, row + STRIP, first + ahead)
+                        prefetch_strip(x, row + STRIP, first + ahead)
                         ahead += count * PANEL
                     if left + panel == 0 and spare >= len(HALF):
                         _tile(out, row, at, x, first, steps, room, 0, bias, HALF)
@@ -69,7 +69,7 @@ def _evenly(count: int, most: int) -> int:
 
 
 @njit(forceinline=True)
-def _ask(matrix: Any, row: int, column: int) -> None:
+def prefetch_strip(matrix: Any, row: int, column: int) -> None:
     for below in range(STRIP):
         prefetch(matrix, row + below, column)
 

@@ -4,7 +4,8 @@ An x86 processor multiplies those at twice its rate for float32. Both vectors ar
 length below 2^15, so no sum overflows, and rounding them moves a score by less than
 2^15 sqrt(width). What falls short of the kth best by twice that cannot be among the best.
 
-Kernels only move float32, so integers travel in its bits.
+Kernels only move float32, so integers travel in its bits. The tiles are those of `linear`,
+which Numba's cache does not watch from here: after changing them, delete `__pycache__`.
 """
 
 from typing import Any
@@ -15,13 +16,12 @@ import torch.nn.functional as F
 from numba import njit
 from torch import Tensor
 
-from fum_model.kernels.lanes import add_pairs, filled, like_for, load, prefetch, store
+from fum_model.kernels.lanes import add_pairs, filled, load, prefetch, store
+from fum_model.kernels.linear import PANEL, STRIP, WHOLE, prefetch_strip
 from fum_model.kernels.running import kernel
 
 LENGTH = 32_000  # leaves room for rounding
 LOWEST, LEFT_OUT = -(2**30), -(2**31)  # below any score; and below that, margin and all
-STRIP, PANEL = 6, 16
-WHOLE = like_for(PANEL)
 
 
 class Shortlister:
@@ -43,10 +43,7 @@ class Shortlister:
         rough = rough.view(torch.int32)
         rough[read[0], read[1]] = LEFT_OUT
         scores = users.new_full((len(users), 4 * k + 32), -torch.inf)
-        columns, sizes = (
-            scores.new_zeros(scores.shape, dtype=torch.int64),
-            read.new_empty(len(users)),
-        )
+        columns, sizes = read.new_zeros(scores.shape), read.new_empty(len(users))
         _choose(rough.numel(), scores, columns, sizes, rough, users, self.vectors, k, self.margin)
         crowded = sizes > scores.shape[1]
         width = int(sizes.masked_fill(crowded, 0).max())
@@ -65,8 +62,7 @@ def _multiply(part: int, parts: int, out: Any, x: Any, panels: Any) -> None:
     steps, count = x.shape[1], out.shape[1] // PANEL
     for panel in range(count * part // parts, count * (part + 1) // parts):
         for row in range(0, len(x), STRIP):
-            for below in range(STRIP):
-                prefetch(out, row + below, panel * PANEL)
+            prefetch_strip(out, row, panel * PANEL)
             _tile(out, row, panel * PANEL, x, panels, panel * steps)
 
 
